@@ -1,0 +1,48 @@
+# One non-recursive build. Each folder lists its own sources and unit tests in its local.mk.
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) $(DEPS_CFLAGS) $(LLHTTP_CFLAGS)
+AM_CFLAGS = -std=c11 $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
+AM_LDFLAGS = $(HARDENING_LDFLAGS)
+ARFLAGS = cr
+
+bin_PROGRAMS = keysluice
+keysluice_SOURCES = cli/main.c
+keysluice_LDFLAGS = $(AM_LDFLAGS) -Wl,--whole-archive,libkeysluice.a,--no-whole-archive
+keysluice_LDADD = $(product_libraries)
+
+noinst_LIBRARIES = libkeysluice.a
+libkeysluice_a_SOURCES =
+nodist_libkeysluice_a_SOURCES =
+product_libraries = libkeysluice.a $(llhttp_library) $(LLHTTP_LIBS) $(DEPS_LIBS)
+
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = LICENSE docs
+
+# A unit test is one file: `unit_tests += tests/unit/NAME_test` builds tests/unit/NAME_test.c.
+unit_tests =
+LDADD = $(product_libraries) $(CMOCKA_LIBS)
+if HAVE_CMOCKA
+check_PROGRAMS = $(unit_tests)
+TESTS = $(unit_tests)
+endif
+
+if COMPILE_LLHTTP
+llhttp_library = libllhttp.a
+noinst_LIBRARIES += libllhttp.a
+nodist_libllhttp_a_SOURCES = llhttp/llhttp.c llhttp/api.c llhttp/http.c
+libllhttp_a_CFLAGS = $(HARDENING_CFLAGS)
+CLEANFILES += $(nodist_libllhttp_a_SOURCES)
+$(nodist_libllhttp_a_SOURCES):
+	$(AM_V_GEN)$(MKDIR_P) llhttp && ln -sf $(llhttp_sources)/$(@F) $@
+endif
+
+include base/local.mk
+include policy/local.mk
+include vault/local.mk
+include certs/local.mk
+include audit/local.mk
+include keeper/local.mk
+include capture/local.mk
+include proxy/local.mk
+include cli/local.mk

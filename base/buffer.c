@@ -1,0 +1,157 @@
+#include "base/buffer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    FIRST_CAPACITY = 512,
+};
+
+void buffer_clear(struct buffer *buffer)
+{
+    if (buffer->end)
+        explicit_bzero(buffer->data, buffer->end);
+    buffer->start = buffer->end = 0;
+    buffer->overflowed = false;
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    buffer_clear(buffer);
+    free(buffer->data);
+    *buffer = (struct buffer){.limit = buffer->limit};
+}
+
+/* Never realloc, which would leave an unwiped copy behind. One spare byte is kept for a NUL. */
+static void make_room(struct buffer *buffer, size_t n)
+{
+    size_t len = buffer_len(buffer);
+    size_t capacity = size_max(size_max(FIRST_CAPACITY, 2 * len), len + n + 1);
+    char *data = xmalloc(capacity);
+
+    if (buffer->data) {
+        memcpy(data, buffer->data + buffer->start, len);
+        explicit_bzero(buffer->data, buffer->end);
+        free(buffer->data);
+    }
+    buffer->data = data;
+    buffer->start = 0;
+    buffer->end = len;
+    buffer->capacity = capacity;
+}
+
+char *buffer_reserve(struct buffer *buffer, size_t n)
+{
+    size_t limit = buffer->limit ? buffer->limit : BUFFER_DEFAULT_LIMIT;
+
+    if (n > limit || buffer_len(buffer) > limit - n) {
+        buffer->overflowed = true;
+        return NULL;
+    }
+    if (!buffer->data || buffer->capacity - buffer->end <= n)
+        make_room(buffer, n);
+    return buffer->data + buffer->end;
+}
+
+void buffer_commit(struct buffer *buffer, size_t n)
+{
+    if (n && n >= buffer->capacity - buffer->end)
+        abort();
+    buffer->end += n;
+}
+
+const char *buffer_string(struct buffer *buffer)
+{
+    if (!buffer->data)
+        return "";
+    buffer->data[buffer->end] = '\0';
+    return buffer->data + buffer->start;
+}
+
+bool buffer_add(struct buffer *buffer, struct span bytes)
+{
+    if (bytes.len == 0)
+        return true;
+
+    char *room = buffer_reserve(buffer, bytes.len);
+
+    if (!room)
+        return false;
+    memcpy(room, bytes.ptr, bytes.len);
+    buffer->end += bytes.len;
+    return true;
+}
+
+bool buffer_add_byte(struct buffer *buffer, char byte)
+{
+    return buffer_add(buffer, span_at(&byte, 1));
+}
+
+bool buffer_add_string(struct buffer *buffer, const char *text)
+{
+    return buffer_add(buffer, span_of(text));
+}
+
+bool buffer_add_number(struct buffer *buffer, uint64_t number)
+{
+    char digits[20];
+    size_t at = sizeof digits;
+
+    do {
+        digits[--at] = (char)('0' + number % 10);
+        number /= 10;
+    } while (number);
+    return buffer_add(buffer, span_at(digits + at, sizeof digits - at));
+}
+
+bool buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments)
+{
+    va_list again;
+
+    va_copy(again, arguments);
+    int length = vsnprintf(NULL, 0, format, again);
+    va_end(again);
+
+    char *room = buffer_reserve(buffer, length < 0 ? SIZE_MAX : (size_t)length);
+
+    if (!room)
+        return false;
+    vsnprintf(room, (size_t)length + 1, format, arguments);
+    buffer->end += (size_t)length;
+    return true;
+}
+
+bool buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    bool added = buffer_vprintf(buffer, format, arguments);
+    va_end(arguments);
+    return added;
+}
+
+void buffer_drop(struct buffer *buffer, size_t n)
+{
+    buffer->start += size_min(n, buffer_len(buffer));
+    if (buffer->end && buffer->start == buffer->end) {
+        explicit_bzero(buffer->data, buffer->end);
+        buffer->start = buffer->end = 0;
+    }
+}
+
+void buffer_truncate(struct buffer *buffer, size_t len)
+{
+    if (len >= buffer_len(buffer))
+        return;
+    explicit_bzero(buffer->data + buffer->start + len, buffer_len(buffer) - len);
+    buffer->end = buffer->start + len;
+}
+
+struct buffer buffer_move(struct buffer *buffer)
+{
+    struct buffer moved = *buffer;
+
+    *buffer = (struct buffer){.limit = moved.limit};
+    return moved;
+}

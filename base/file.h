@@ -1,0 +1,33 @@
+/* base/file.h: whole files, read within a limit and replaced in one step. These calls block. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <sys/types.h>
+
+/* Appends the content to `out`, and fails past its limit. errno tells a missing file apart. */
+bool file_read(const char *path, struct buffer *out, struct error *err);
+bool file_read_fd(int fd, const char *name, struct buffer *out, struct error *err);
+
+/* Fails with errno set. */
+bool file_write_all(int fd, struct span bytes);
+
+enum durability {
+    FILE_DURABLE, /* on disk, under its name, before the call returns */
+    FILE_CACHED,  /* for what can be made again: no waiting for the disk */
+};
+
+/* Readers see the old content or the new, never a part. `mode` is exact, whatever the umask. */
+bool file_replace(const char *path, struct span content, mode_t mode, enum durability durability,
+                  struct error *err);
+
+/* Waits for an exclusive lock on `path`, creating it. Closing the result unlocks; -1 on failure. */
+int file_lock(const char *path, struct error *err);
+
+/* Like `mkdir -p`. */
+bool file_make_directory(const char *path, mode_t mode, struct error *err);
+
+/* For the caller to free. An absolute `name` stands for itself. */
+char *path_join(const char *directory, const char *name);
+char *path_directory(const char *path);

@@ -1,0 +1,99 @@
+#include "base/secret.h"
+
+#include "base/alloc.h"
+#include "base/say.h"
+
+#include <openssl/crypto.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+struct secret {
+    size_t len;
+    unsigned char bytes[];
+};
+
+enum {
+    LARGEST_ARENA = 8 << 20,
+    SMALLEST_ARENA = 1 << 20,
+    SMALLEST_PIECE = 64,
+};
+
+/* OpenSSL's secure heap has guard pages, is left out of dumps, and locks pages as they are first
+ * touched, so its size costs nothing. It must be a power of two. */
+void secret_memory_init(void)
+{
+    struct rlimit lockable = {RLIM_INFINITY, RLIM_INFINITY};
+    size_t size = LARGEST_ARENA;
+
+    if (CRYPTO_secure_malloc_initialized())
+        return;
+    getrlimit(RLIMIT_MEMLOCK, &lockable);
+    while (size > lockable.rlim_cur && size > SMALLEST_ARENA)
+        size /= 2;
+
+    int result = CRYPTO_secure_malloc_init(size, SMALLEST_PIECE);
+
+    if (result == 0)
+        out_of_memory();
+    if (result != 1)
+        say_warning("cannot lock memory, so secrets could reach swap; raise `ulimit -l` to 8192");
+}
+
+void secret_forbid_dumps(void)
+{
+    prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+}
+
+struct secret *secret_alloc(size_t len)
+{
+    secret_memory_init();
+
+    struct secret *secret =
+        must(len < LARGEST_ARENA ? OPENSSL_secure_zalloc(sizeof *secret + len + 1) : NULL);
+
+    secret->len = len;
+    return secret;
+}
+
+struct secret *secret_new(struct span bytes)
+{
+    struct secret *secret = secret_alloc(bytes.len);
+
+    if (bytes.len)
+        memcpy(secret->bytes, bytes.ptr, bytes.len);
+    return secret;
+}
+
+void secret_free(struct secret *secret)
+{
+    if (secret)
+        OPENSSL_secure_clear_free(secret, sizeof *secret + secret->len);
+}
+
+struct span secret_reveal(const struct secret *secret)
+{
+    return span_at(secret->bytes, secret->len);
+}
+
+unsigned char *secret_writable(struct secret *secret)
+{
+    return secret->bytes;
+}
+
+size_t secret_len(const struct secret *secret)
+{
+    return secret->len;
+}
+
+void secret_truncate(struct secret *secret, size_t len)
+{
+    if (len >= secret->len)
+        return;
+    explicit_bzero(secret->bytes + len, secret->len - len);
+    secret->len = len;
+}
+
+bool secret_equals(const struct secret *secret, struct span bytes)
+{
+    return secret->len == bytes.len && CRYPTO_memcmp(secret->bytes, bytes.ptr, bytes.len) == 0;
+}

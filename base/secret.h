@@ -1,0 +1,31 @@
+/* base/secret.h: bytes that must not be printed, swapped out, dumped or left behind.
+ *
+ * All secrets, and OpenSSL's private keys, share one locked arena of up to 8 MiB. */
+#pragma once
+
+#include "base/span.h"
+
+struct secret;
+
+/* Makes the arena, on first need at the latest. Where the memory cannot be locked, it warns. */
+void secret_memory_init(void);
+
+/* Forbids core dumps of this process, and tracing by other processes of the same user. */
+void secret_forbid_dumps(void);
+
+/* `len` zero bytes, to be filled through `secret_writable`; or a copy of `bytes`. */
+struct secret *secret_alloc(size_t len);
+struct secret *secret_new(struct span bytes);
+
+/* Wipes it. NULL is fine. */
+void secret_free(struct secret *secret);
+
+/* The only ways to the bytes, named so that every use is easy to find. A NUL follows them. */
+struct span secret_reveal(const struct secret *secret);
+unsigned char *secret_writable(struct secret *secret);
+
+size_t secret_len(const struct secret *secret);
+void secret_truncate(struct secret *secret, size_t len);
+
+/* In constant time, for equal lengths. */
+bool secret_equals(const struct secret *secret, struct span bytes);

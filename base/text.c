@@ -1,0 +1,272 @@
+#include "base/text.h"
+
+#include <sodium.h>
+
+/* The length of the UTF-8 sequence that starts `text`, or 0 if it is not one (RFC 3629). */
+static size_t decode_utf8(struct span text, uint32_t *point)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text.ptr;
+
+    *point = bytes[0];
+    if (bytes[0] < 0x80)
+        return 1;
+
+    size_t len = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+
+    if (bytes[0] < 0xc0 || bytes[0] > 0xf4 || len > text.len)
+        return 0;
+    *point &= 0x7fU >> len;
+    for (size_t i = 1; i < len; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        *point = *point << 6 | (bytes[i] & 0x3fU);
+    }
+    if (*point < smallest[len] || *point > 0x10ffff || (*point >= 0xd800 && *point <= 0xdfff))
+        return 0;
+    return len;
+}
+
+static bool is_unsafe(uint32_t point)
+{
+    return point < 0x20 || (point >= 0x7f && point <= 0x9f) || point == 0x61c ||
+           (point >= 0x200b && point <= 0x200f) || (point >= 0x2028 && point <= 0x202e) ||
+           (point >= 0x2060 && point <= 0x2069) || point == 0xfeff;
+}
+
+void text_escape(struct buffer *out, struct span text)
+{
+    while (text.len) {
+        uint32_t point;
+        size_t len = decode_utf8(text, &point);
+
+        if (len && !is_unsafe(point)) {
+            buffer_add(out, span_take(text, len));
+        } else {
+            buffer_printf(out, "\\x%02x", (unsigned char)text.ptr[0]);
+            len = 1;
+        }
+        text = span_skip(text, len);
+    }
+}
+
+static size_t plain_json_run(struct span text)
+{
+    size_t n = 0;
+
+    while (n < text.len && text.ptr[n] >= ' ' && text.ptr[n] <= '~' && text.ptr[n] != '"' &&
+           text.ptr[n] != '\\')
+        n++;
+    return n;
+}
+
+void text_json(struct buffer *out, struct span text)
+{
+    buffer_add_byte(out, '"');
+    while (text.len) {
+        uint32_t point = 0;
+        size_t plain = plain_json_run(text);
+        size_t len = plain ? plain : decode_utf8(text, &point);
+
+        if (len == 0)
+            buffer_add(out, SPAN("\\ufffd"));
+        else if (point == '"' || point == '\\')
+            buffer_printf(out, "\\%c", (char)point);
+        else if (!plain && is_unsafe(point))
+            buffer_printf(out, "\\u%04x", point);
+        else
+            buffer_add(out, span_take(text, len));
+        text = span_skip(text, size_max(len, 1));
+    }
+    buffer_add_byte(out, '"');
+}
+
+void text_shell(struct buffer *out, struct span text)
+{
+    bool plain = text.len > 0;
+
+    for (size_t i = 0; i < text.len; i++)
+        plain &= ascii_is_alnum(text.ptr[i]) || span_has(SPAN("@%+=:,./-_"), text.ptr[i]);
+    if (plain) {
+        buffer_add(out, text);
+        return;
+    }
+    buffer_add_byte(out, '\'');
+    for (size_t i = 0; i < text.len; i++)
+        buffer_add(out, text.ptr[i] == '\'' ? SPAN("'\\''") : span_at(text.ptr + i, 1));
+    buffer_add_byte(out, '\'');
+}
+
+void text_percent_encode(struct buffer *out, struct span text)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        if (ascii_is_alnum(text.ptr[i]) || span_has(SPAN("-._~"), text.ptr[i]))
+            buffer_add_byte(out, text.ptr[i]);
+        else
+            buffer_printf(out, "%%%02X", (unsigned char)text.ptr[i]);
+    }
+}
+
+void text_percent_decode(struct buffer *out, struct span text)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        int high = text.ptr[i] == '%' && i + 2 < text.len ? ascii_hex_value(text.ptr[i + 1]) : -1;
+        int low = high < 0 ? -1 : ascii_hex_value(text.ptr[i + 2]);
+
+        if (low < 0) {
+            buffer_add_byte(out, text.ptr[i]);
+        } else {
+            buffer_add_byte(out, (char)(high << 4 | low));
+            i += 2;
+        }
+    }
+}
+
+void text_base64_encode(struct buffer *out, struct span bytes)
+{
+    size_t size = sodium_base64_encoded_len(bytes.len, sodium_base64_VARIANT_ORIGINAL);
+    char *room = buffer_reserve(out, size);
+
+    if (!room)
+        return;
+    sodium_bin2base64(room, size, (const unsigned char *)bytes.ptr, bytes.len,
+                      sodium_base64_VARIANT_ORIGINAL);
+    buffer_commit(out, size - 1);
+}
+
+bool text_base64_decode(struct buffer *out, struct span text)
+{
+    for (int padding = 0; padding < 2 && span_ends(text, SPAN("=")); padding++)
+        text.len--;
+    if (text.len == 0)
+        return true;
+
+    char *room = buffer_reserve(out, text.len);
+    size_t len;
+
+    if (!room)
+        return false;
+    if (sodium_base642bin((unsigned char *)room, text.len, text.ptr, text.len, NULL, &len, NULL,
+                          sodium_base64_VARIANT_ORIGINAL_NO_PADDING) != 0) {
+        explicit_bzero(room, text.len);
+        return false;
+    }
+    buffer_commit(out, len);
+    return true;
+}
+
+struct unit {
+    const char *name;
+    uint64_t scale;
+};
+
+/* Takes a number such as "1.5" and its unit off the front of `text`. */
+static bool take_quantity(struct span *text, const struct unit *units, uint64_t *value)
+{
+    struct span whole, fraction;
+    uint64_t count, part = 0, divisor = 1;
+    size_t n = 0;
+
+    while (n < text->len && (ascii_is_digit(text->ptr[n]) || text->ptr[n] == '.'))
+        n++;
+    if (span_cut(span_take(*text, n), '.', &whole, &fraction) &&
+        (fraction.len > 6 || !span_to_number(fraction, UINT64_MAX, &part)))
+        return false;
+    for (size_t i = 0; i < fraction.len; i++)
+        divisor *= 10;
+
+    struct span rest = span_trim(span_skip(*text, n));
+
+    for (n = 0; n < rest.len && !ascii_is_digit(rest.ptr[n]);)
+        n++;
+    *text = span_skip(rest, n);
+    while (units->name && !span_eq_nocase(span_trim(span_take(rest, n)), span_of(units->name)))
+        units++;
+    return units->name && span_to_number(whole, UINT64_MAX, &count) &&
+           !__builtin_mul_overflow(count, units->scale, value) &&
+           !__builtin_add_overflow(*value, part * units->scale / divisor, value) &&
+           *value <= INT64_MAX;
+}
+
+bool text_to_size(struct span text, uint64_t *bytes)
+{
+    static const struct unit units[] = {
+        {"", 1},
+        {"B", 1},
+        {"KiB", 1ULL << 10},
+        {"MiB", 1ULL << 20},
+        {"GiB", 1ULL << 30},
+        {"TiB", 1ULL << 40},
+        {"kB", 1000},
+        {"MB", 1000000},
+        {"GB", 1000000000},
+        {"TB", 1000000000000},
+        {NULL, 0},
+    };
+
+    text = span_trim(text);
+    return take_quantity(&text, units, bytes) && text.len == 0;
+}
+
+bool text_to_duration(struct span text, uint64_t *ms)
+{
+    static const struct unit units[] = {
+        {"ms", 1},      {"s", 1000},     {"sec", 1000},    {"m", 60000}, {"min", 60000},
+        {"h", 3600000}, {"d", 86400000}, {"w", 604800000}, {NULL, 0},
+    };
+    uint64_t part;
+
+    *ms = 0;
+    text = span_trim(text);
+    do {
+        if (!take_quantity(&text, units, &part) || part > INT64_MAX - *ms)
+            return false;
+        *ms += part;
+    } while (text.len);
+    return true;
+}
+
+enum {
+    LONGEST_WORD = 63,
+};
+
+/* Edit distance, ignoring case, with a swap of neighbours counting as one slip. */
+static size_t slips_between(struct span a, struct span b)
+{
+    uint8_t cost[LONGEST_WORD + 1][LONGEST_WORD + 1];
+
+    if (a.len > LONGEST_WORD || b.len > LONGEST_WORD)
+        return SIZE_MAX;
+    for (size_t i = 0; i <= a.len; i++) {
+        for (size_t j = 0; j <= b.len; j++) {
+            size_t best = i + j;
+
+            if (i && j) {
+                bool differ = ascii_lower(a.ptr[i - 1]) != ascii_lower(b.ptr[j - 1]);
+
+                best = size_min(size_min(cost[i - 1][j], cost[i][j - 1]) + 1,
+                                (size_t)cost[i - 1][j - 1] + differ);
+            }
+            if (i > 1 && j > 1 && a.ptr[i - 1] == b.ptr[j - 2] && a.ptr[i - 2] == b.ptr[j - 1])
+                best = size_min(best, (size_t)cost[i - 2][j - 2] + 1);
+            cost[i][j] = (uint8_t)best;
+        }
+    }
+    return cost[a.len][b.len];
+}
+
+const char *text_closest(struct span word, const char *const *candidates)
+{
+    const char *closest = NULL;
+    size_t fewest = word.len < 5 ? 2 : word.len < 9 ? 3 : 4;
+
+    for (; *candidates; candidates++) {
+        size_t slips = slips_between(word, span_of(*candidates));
+
+        if (slips < fewest) {
+            fewest = slips;
+            closest = *candidates;
+        }
+    }
+    return closest;
+}

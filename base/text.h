@@ -1,0 +1,29 @@
+/* base/text.h: text as people write it, and text made safe for where it is shown. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* For a terminal: control characters, invisible and direction-changing ones, and bytes that are
+ * not UTF-8 become \xNN. */
+void text_escape(struct buffer *out, struct span text);
+
+/* A JSON string with its quotes. Bytes that are not UTF-8 become U+FFFD. */
+void text_json(struct buffer *out, struct span text);
+
+/* One word for a POSIX shell, quoted where needed. */
+void text_shell(struct buffer *out, struct span text);
+
+/* RFC 3986. Encoding spares only unreserved characters; decoding leaves a stray % as it is. */
+void text_percent_encode(struct buffer *out, struct span text);
+void text_percent_decode(struct buffer *out, struct span text);
+
+/* RFC 4648 section 4. Decoding accepts missing padding, and adds nothing if it fails. */
+void text_base64_encode(struct buffer *out, struct span bytes);
+bool text_base64_decode(struct buffer *out, struct span text);
+
+/* "512", "10MiB", "1.5 GB"; and "250ms", "60s", "5m", "1h30m", "90d". A duration needs a unit. */
+bool text_to_size(struct span text, uint64_t *bytes);
+bool text_to_duration(struct span text, uint64_t *ms);
+
+/* The candidate that `word` is most likely a slip for, or NULL. The list ends with NULL. */
+const char *text_closest(struct span word, const char *const *candidates);

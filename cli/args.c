@@ -1,0 +1,165 @@
+#include "cli/args.h"
+
+#include "base/text.h"
+
+static const struct flag common_flags[] = {
+    {"config", "FILE", "the config (default: $KEYSLUICE_CONFIG, else config.yaml in the home)",
+     false},
+    {"help", NULL, "show this help", false},
+};
+
+static size_t count_flags(const struct command *command)
+{
+    size_t own = 0;
+
+    while (command->flags && command->flags[own].name)
+        own++;
+    return own + COUNT_OF(common_flags);
+}
+
+static const struct flag *flag_at(const struct command *command, size_t index)
+{
+    size_t own = count_flags(command) - COUNT_OF(common_flags);
+
+    return index < own ? &command->flags[index] : &common_flags[index - own];
+}
+
+static bool find_flag(const struct command *command, struct span name, size_t *index)
+{
+    for (*index = 0; *index < count_flags(command); ++*index)
+        if (span_eq(span_of(flag_at(command, *index)->name), name))
+            return true;
+    return false;
+}
+
+static void add_word(struct args *args, struct words *words, const char *word)
+{
+    words->items = arena_grow(&args->arena, words->items, words->count + 1, sizeof *words->items);
+    words->items[words->count++] = word;
+}
+
+static struct words no_words(struct args *args)
+{
+    return (struct words){.items = arena_grow(&args->arena, NULL, 0, sizeof(const char *))};
+}
+
+/* Only the flag's name is repeated: its value may be a secret given by mistake. */
+static bool refuse_flag(struct args *args, struct span written, struct error *err)
+{
+    const struct command *command = args->command;
+    struct words names = no_words(args);
+    struct span name = span_skip(written, span_starts(written, SPAN("--")) ? 2 : 1);
+
+    for (size_t i = 0; i < count_flags(command); i++)
+        add_word(args, &names, flag_at(command, i)->name);
+
+    const char *closest = text_closest(name, names.items);
+
+    if (closest)
+        return fail_usage(err, "`%s` has no flag %.*s; did you mean --%s?", command->name,
+                          SPAN_ARG(written), closest);
+    return fail_usage(err, "`%s` has no flag %.*s; see `keysluice %s --help`", command->name,
+                      SPAN_ARG(written), command->name);
+}
+
+/* Leaves `*argv` at the last word that belongs to the flag. */
+static bool take_flag(struct args *args, char ***argv, struct error *err)
+{
+    struct span written, attached;
+    bool has_attached = span_cut(span_of(**argv), '=', &written, &attached);
+    size_t index;
+
+    if (span_eq(written, SPAN("-h")))
+        written = SPAN("--help");
+    if (!span_starts(written, SPAN("--")) ||
+        !find_flag(args->command, span_skip(written, 2), &index))
+        return refuse_flag(args, written, err);
+
+    const struct flag *flag = flag_at(args->command, index);
+    const char *value = "";
+
+    if (!flag->value && has_attached)
+        return fail_usage(err, "--%s takes no value", flag->name);
+    if (flag->value)
+        value = has_attached ? attached.ptr : *++*argv;
+    if (!value || (!has_attached && span_starts(span_of(value), SPAN("--"))))
+        return fail_usage(err, "--%s needs a value: --%s %s", flag->name, flag->name, flag->value);
+    if (flag->value && !flag->repeats && args->given[index].count)
+        return fail_usage(err, "--%s can be given only once", flag->name);
+    add_word(args, &args->given[index], value);
+    return true;
+}
+
+bool args_parse(struct args *args, const struct command *command, char **argv, struct error *err)
+{
+    bool flags_ended = false;
+
+    *args = (struct args){.command = command};
+    args->operands = no_words(args);
+    args->given = arena_alloc(&args->arena, count_flags(command), sizeof *args->given);
+    for (size_t i = 0; i < count_flags(command); i++)
+        args->given[i] = no_words(args);
+
+    for (; *argv; argv++) {
+        if (flags_ended || (*argv)[0] != '-' || (*argv)[1] == '\0') {
+            add_word(args, &args->operands, *argv);
+            flags_ended |= command->wraps_command;
+        } else if (strcmp(*argv, "--") == 0) {
+            flags_ended = true;
+        } else if (!take_flag(args, &argv, err)) {
+            return false;
+        }
+    }
+
+    size_t count = args->operands.count;
+
+    if (args_has(args, "help") ||
+        (count >= command->min_operands && count <= command->max_operands))
+        return true;
+    return fail_usage(err, "too %s arguments; usage: keysluice %s [FLAGS] %s",
+                      count < command->min_operands ? "few" : "many", command->name,
+                      command->operands ? command->operands : "");
+}
+
+void args_free(struct args *args)
+{
+    arena_free(&args->arena);
+}
+
+struct words args_values(const struct args *args, const char *flag)
+{
+    static const char *nothing[] = {NULL};
+    size_t index;
+
+    if (!find_flag(args->command, span_of(flag), &index))
+        return (struct words){.items = nothing};
+    return args->given[index];
+}
+
+bool args_has(const struct args *args, const char *flag)
+{
+    return args_values(args, flag).count > 0;
+}
+
+const char *args_value(const struct args *args, const char *flag)
+{
+    return args_values(args, flag).items[0];
+}
+
+void command_print_help(const struct command *command, FILE *out)
+{
+    fprintf(out, "Usage: keysluice %s [FLAGS]%s%s\n\n", command->name, command->operands ? " " : "",
+            command->operands ? command->operands : "");
+    if (command->summary)
+        fprintf(out, "%s\n\n", command->summary);
+    for (size_t i = 0; i < count_flags(command); i++) {
+        const struct flag *flag = flag_at(command, i);
+        char form[64];
+
+        snprintf(form, sizeof form, "--%s %s%s", flag->name, flag->value ? flag->value : "",
+                 flag->repeats ? "..." : "");
+        fprintf(out, "  %-22s %s\n", form, flag->help);
+    }
+    if (command->example)
+        fprintf(out, "\nExample:\n  %s\n", command->example);
+}

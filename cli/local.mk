@@ -1,0 +1,1 @@
+libkeysluice_a_SOURCES += cli/args.c cli/args.h cli/commands.h

@@ -1,0 +1,61 @@
+AC_PREREQ([2.69])
+AC_INIT([keysluice], [0.1.0])
+AC_CONFIG_SRCDIR([cli/main.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_CANONICAL_HOST
+AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([keysluice needs Linux])])
+
+PKG_CHECK_MODULES([DEPS], [openssl >= 3.0 libevent_core >= 2.1 libevent_extra yaml-0.1 libsodium
+                           libcares jansson libidn2 libpsl libseccomp libmnl libnftnl libnghttp2])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+dnl Debian 12 ships llhttp only as sources, which are then compiled in their strict mode.
+PKG_CHECK_MODULES([LLHTTP], [libllhttp >= 9.2.1], [llhttp_sources=], [
+    llhttp_sources=/usr/share/llhttp
+    AS_IF([test -f "$llhttp_sources/llhttp.c"], [],
+          [AC_MSG_ERROR([llhttp is missing: install libllhttp-dev (9.2.1 or later) or node-llhttp])])
+    LLHTTP_CFLAGS="-isystem /usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1"
+])
+AC_SUBST([llhttp_sources])
+AM_CONDITIONAL([COMPILE_LLHTTP], [test -n "$llhttp_sources"])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AC_ARG_ENABLE([sanitizers],
+              [AS_HELP_STRING([--enable-sanitizers], [build with AddressSanitizer and UBSan])])
+
+dnl KS_TRY_FLAGS(VARIABLE, FLAGS) appends each flag that the toolchain accepts.
+AC_DEFUN([KS_TRY_FLAGS], [
+    for flag in $2; do
+        saved_CFLAGS=$CFLAGS
+        CFLAGS="$CFLAGS -Werror $flag"
+        AC_MSG_CHECKING([whether $CC accepts $flag])
+        AC_LINK_IFELSE([AC_LANG_SOURCE([int main(void) { return 0; }])],
+                       [AC_MSG_RESULT([yes]); $1="$$1 $flag"], [AC_MSG_RESULT([no])])
+        CFLAGS=$saved_CFLAGS
+    done
+])
+
+WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wundef -Wstrict-prototypes"
+WARNING_CFLAGS="$WARNING_CFLAGS -Wmissing-prototypes -Wimplicit-fallthrough -Wpointer-arith"
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+
+HARDENING_CFLAGS="-fPIE -fstack-protector-strong -fno-strict-aliasing"
+HARDENING_LDFLAGS="-pie -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed"
+KS_TRY_FLAGS([HARDENING_CFLAGS], [-fstack-clash-protection -fcf-protection -mbranch-protection=standard])
+AS_IF([test "$enable_sanitizers" = yes],
+      [HARDENING_CFLAGS="$HARDENING_CFLAGS -fsanitize=address,undefined"
+       HARDENING_CFLAGS="$HARDENING_CFLAGS -fno-sanitize-recover=all -fno-omit-frame-pointer"],
+      [HARDENING_CFLAGS="$HARDENING_CFLAGS -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3"])
+
+AC_SUBST([WARNING_CFLAGS])
+AC_SUBST([HARDENING_CFLAGS])
+AC_SUBST([HARDENING_LDFLAGS])
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
