@@ -1,0 +1,82 @@
+/* audit/entry.h: what a worker reports about one request, connection or DNS query.
+ *
+ * Everything is borrowed for the length of one call. An empty span, a zero port or status and a
+ * zeroed address mean "unknown" and are left out of the record, so fill these with designated
+ * initialisers. A new field needs a member here, a row in audit/frame.c and a line in
+ * audit/traffic.c; journals written without it stay readable. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/address.h"
+#include "base/span.h"
+
+/* The values are stored in journals. */
+enum entry_kind {
+    ENTRY_HTTP = 1,       /* one request and its response, or a refused CONNECT */
+    ENTRY_CONNECTION = 2, /* a connection that was relayed unopened, or refused */
+    ENTRY_DNS = 3,        /* one query to the stub resolver */
+};
+
+/* What is known before anything is sent. Text may be any bytes. Text that is too long is cut
+ * (the path at 4 KiB, the rest at 512 bytes) and the record says so. Placeholders and sandbox
+ * tokens are starred out. A real secret cannot be recognised here: never pass one. */
+struct entry_begin {
+    enum entry_kind kind;
+    uint64_t time_ms;    /* Unix time at which it arrived; zero for now */
+    struct span sandbox; /* NAME or NAME/INSTANCE */
+    struct ip client_ip;
+    struct span program; /* the executable that asked */
+
+    struct span host; /* where to, or the name that a DNS query asks for */
+    uint16_t port;
+    struct span scheme; /* "https" or "http"; for a connection "tls" or "tcp" */
+
+    struct span method;   /* for DNS, the query's type, such as "AAAA" */
+    struct span target;   /* as received; only the path is kept */
+    struct span version;  /* "1.1" or "2" */
+    struct span trace_id; /* the 32 hex digits of a W3C traceparent */
+
+    struct span rule;       /* the deciding rule */
+    struct span credential; /* the name of the credential that is sent */
+};
+
+/* A count for which zero and unknown differ. */
+struct entry_count {
+    bool known;
+    uint64_t value;
+};
+
+/* How it turned out. */
+struct entry_end {
+    struct span reason;  /* a reason's name: "ok", "aborted", "host-not-allowed"... */
+    bool denied;         /* keysluice refused it; a failing origin is not a denial */
+    uint16_t status;     /* the HTTP status that the client got, or the DNS response code */
+    struct ip origin_ip; /* the address dialled; for DNS, the answer */
+    uint64_t bytes_out;  /* from the sandbox */
+    uint64_t bytes_in;   /* to the sandbox */
+    struct span rule;    /* replaces the begin's, where a later check decided */
+    struct span hint;    /* for a denial, the policy line that would allow it */
+    uint64_t masked;     /* how often a secret was starred out of the response */
+
+    struct span provider; /* "anthropic", "openai"... */
+    struct span model;
+    struct entry_count prompt_tokens; /* includes the cached ones */
+    struct entry_count cached_tokens;
+    struct entry_count completion_tokens;
+};
+
+enum {
+    REQUEST_ID_BYTES = 16,
+    REQUEST_ID_TEXT_SIZE = 2 * REQUEST_ID_BYTES + 1
+};
+
+/* Random, so that it tells a sandbox nothing about the traffic of others. */
+struct request_id {
+    unsigned char bytes[REQUEST_ID_BYTES];
+    bool unlogged; /* the journal had no room for its begin */
+};
+
+/* Writes the ID as records and refusals show it, with a NUL, and returns `text`. */
+const char *request_id_text(const struct request_id *id, char text[REQUEST_ID_TEXT_SIZE]);
