@@ -1,0 +1,25 @@
+/* certs/roots.h: the roots that origins are verified against.
+ *
+ * They are the system's, or those of SSL_CERT_FILE and SSL_CERT_DIR, plus the config's. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+#include <openssl/types.h>
+
+/* For the caller to free. A system root is parsed only when a chain names it: parsing them all
+ * takes 50 ms. `extra_roots` is PEM text, and may be empty. */
+X509_STORE *roots_store(struct span extra_roots, struct error *err);
+
+/* Whether `pem` holds one certificate or more, and no broken one. The error names no file. */
+bool roots_check(struct span pem, struct error *err);
+
+/* The files and directories that a store reads, of those that exist. Ends with NULL. */
+const char *const *roots_paths(struct arena *arena);
+
+/* The PEM file of all the roots, or NULL if this machine has none. */
+const char *roots_bundle_path(void);
+
+/* Where distributions keep that file, whether or not it exists here. Ends with NULL. */
+const char *const *roots_usual_bundles(void);

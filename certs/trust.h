@@ -1,0 +1,33 @@
+/* certs/trust.h: the files and variables that make a sandbox's programs trust the CA.
+ *
+ * `extra_roots` is PEM text (the config's `upstream.ca_file`), and may be empty. */
+#pragma once
+
+#include "base/fields.h"
+#include "certs/ca.h"
+
+enum trust_format {
+    TRUST_PEM,    /* the CA alone */
+    TRUST_BUNDLE, /* every trusted root, and the CA */
+    TRUST_JAVA,   /* the same, as a Java trust store */
+};
+
+/* ca.pem, bundle.pem or truststore.jks. */
+const char *trust_file_name(enum trust_format format);
+
+bool trust_render(const struct ca *ca, struct span extra_roots, enum trust_format format,
+                  struct buffer *out, struct error *err);
+
+/* Writes the three files, readable by all, into `directory`, which is made if need be. */
+bool trust_write(const struct ca *ca, struct span extra_roots, const char *directory,
+                 struct error *err);
+
+/* A directory under `cache` that holds the three files and never changes, for the caller to free.
+ * It is named after what went into it, so after the first time this costs a few system calls. */
+char *trust_cached(const struct ca *ca, struct span extra_roots, const char *cache,
+                   struct error *err);
+
+/* Adds every CA variable to `variables`, for a sandbox that sees the files in `directory`.
+ * `java_options` is the JAVA_TOOL_OPTIONS to add to, or NULL. Names and values are C strings. */
+void trust_variables(const char *directory, const char *java_options, struct arena *arena,
+                     struct fields *variables);

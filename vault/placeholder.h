@@ -1,0 +1,23 @@
+/* vault/placeholder.h: the worthless stand-in that a sandbox holds for a credential.
+ *
+ * Every placeholder ends in a mark: `ksph` and 32 lower-case hex digits. Before it comes the
+ * credential's prefix and, for a JWT shape, a header and claims, the mark being the signature. */
+#pragma once
+
+#include "base/secret.h"
+#include "policy/credential.h"
+
+#define PLACEHOLDER_TAG "ksph"
+
+enum {
+    PLACEHOLDER_MARK_LEN = 36,
+    PLACEHOLDER_SIZE = 384,
+};
+
+/* The same for as long as the root key, `sandbox` and the credential's name, prefix and shape are.
+ * `sandbox` is any text that no other sandbox has. Returns `out`. */
+const char *placeholder_derive(const struct secret *root_key, struct span sandbox,
+                               const struct credential *credential, char out[PLACEHOLDER_SIZE]);
+
+/* The first mark in `text`, whoever's it is, or an empty span. */
+struct span placeholder_find_mark(struct span text);

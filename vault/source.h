@@ -1,0 +1,33 @@
+/* vault/source.h: secrets that come from outside the vault.
+ *
+ * Each call gives a secret for the caller to free, or NULL and an error that does not show it. */
+#pragma once
+
+#include "base/error.h"
+#include "base/secret.h"
+#include "policy/credential.h"
+
+enum {
+    SOURCE_MAX_SIZE = 64 << 10,
+};
+
+/* `from: {env: VAR}`. An empty variable counts as unset. */
+struct secret *source_from_env(const char *variable, struct error *err);
+
+/* `from: {file: PATH}`, and standard input. A byte-order mark and one last line end are dropped. */
+struct secret *source_from_file(const char *path, struct error *err);
+struct secret *source_from_fd(int fd, const char *name, struct error *err);
+
+/* The first of a preset's variables that is set here, for `source_from_env`; or NULL. */
+const char *source_preset_variable(const struct credential *credential);
+
+/* Whether a static secret can go into a request: not empty, and no control characters. The calls
+ * above check this. `name` says in the error where it came from. */
+bool source_check(const struct secret *secret, const char *name, struct error *err);
+
+/* The bytes as they are, up to SOURCE_MAX_SIZE, read straight into locked memory. */
+struct secret *source_read_fd(int fd, const char *name, struct error *err);
+struct secret *source_read_file(const char *path, struct error *err);
+
+/* Drops a byte-order mark and one last line end. */
+void source_tidy(struct secret *secret);
