@@ -1,0 +1,15 @@
+/* cli/context.h: what every command starts from. keeper/context.h says what can be done with it. */
+#pragma once
+
+#include "cli/args.h"
+#include "keeper/context.h"
+
+enum context_need {
+    NEED_CONFIG,       /* the vault is not opened: its paths are in `config->vault` */
+    NEED_VAULT_IF_ANY, /* `vault` stays NULL if there is none yet */
+    NEED_VAULT,        /* it is made if there is none yet */
+};
+
+/* Honours --config. Call context_close afterwards, even if this fails. */
+bool context_for_command(struct context *context, const struct args *args, enum context_need need,
+                         struct error *err);

@@ -1,0 +1,74 @@
+/* keeper/config.h: the operator's config file, read whole and checked. See docs/config.md. */
+#pragma once
+
+#include "base/table.h"
+#include "keeper/settings.h"
+#include "policy/credential.h"
+#include "vault/vault.h"
+
+enum {
+    SANDBOX_NAME_MAX = 63,
+    SANDBOX_MAX_SOURCES = 1024,
+    CONFIG_MAX_LISTEN = 64,
+};
+
+/* The keys under `listen`. */
+enum service {
+    SERVICE_PROXY,
+    SERVICE_TRANSPARENT,
+    SERVICE_DNS,
+};
+
+struct listen_address {
+    enum service service;
+    const char *path; /* of a Unix socket; else NULL */
+    struct endpoint endpoint;
+};
+
+/* With neither `from`, the value is the vault's secret of the same name. */
+struct config_credential {
+    struct credential *fields;
+    const char *from_env, *from_file;
+};
+
+struct config_sandbox {
+    const char *name;
+    const char *policy_name; /* as written */
+    const char *policy_path;
+    struct cidr *sources;
+    size_t source_count;
+};
+
+/* Defaults are filled in, and paths are absolute. */
+struct config {
+    const char *path; /* NULL when there is no file */
+    struct settings settings;
+    struct vault_paths vault;
+    const char *audit_dir;
+    uint64_t retain_bytes, retain_ms; /* 0 for the log's own defaults */
+
+    struct listen_address *listen;
+    size_t listen_count;
+    const char **deny; /* for policy_source.deny */
+    size_t deny_count;
+    struct config_credential *credentials;
+    size_t credential_count;
+    struct config_sandbox *sandboxes;
+    size_t sandbox_count;
+
+    struct table credentials_by_name;
+    struct arena arena;
+};
+
+/* Reads `path`, which must exist; with NULL, config.yaml in `home` if there is one. */
+struct config *config_load(const char *home, const char *path, struct error *err);
+void config_free(struct config *config); /* NULL is fine */
+
+const struct config_credential *config_credential(const struct config *config, const char *name);
+
+/* These also check what is typed as a flag. Their errors name no place. A relative `unix:` path
+ * starts at `directory`, or with NULL at the working directory. */
+bool config_parse_listen(const char *text, enum service service, const char *directory,
+                         struct arena *arena, struct listen_address *address, struct error *err);
+bool config_parse_source(const char *text, struct cidr *source, struct error *err);
+bool config_check_sandbox_name(const char *name, struct error *err);

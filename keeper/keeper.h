@@ -1,0 +1,77 @@
+/* keeper/keeper.h: the trusted half of the proxy, the same for `run` and `serve`.
+ *
+ * It holds the vault, the CA, the log and the listeners, and keeps workers alive and up to date.
+ * It works from the caller's event loop. It installs no signal handler and waits for its own
+ * children only. While that loop runs, SIGPIPE and SIGXFSZ must be blocked or ignored. */
+#pragma once
+
+#include "base/fields.h"
+#include "keeper/context.h"
+#include "keeper/messages.h"
+#include "keeper/notify.h"
+
+enum keeper_role {
+    KEEPER_RUN,    /* ignores the config's `listen` and `sandboxes`, and keeps its first CA */
+    KEEPER_DAEMON, /* one to a home */
+};
+
+struct keeper_options {
+    enum keeper_role role;
+    struct event_base *events;
+    struct context *context; /* unlocked, and borrowed until keeper_stop */
+    const char *run_name;    /* `run`: its sandbox, for the log's start and stop records */
+    const struct listen_address *listen; /* the daemon: --listen, borrowed; else NULL */
+    size_t listen_count;
+    audit_denial_fn *on_denial; /* optional */
+    void *arg;
+};
+
+struct keeper;
+
+/* Opens the log and the admin socket, and starts the workers without waiting for them. */
+struct keeper *keeper_start(const struct keeper_options *options, struct error *err);
+
+/* Lets open requests finish for at most `drain_ms`, ends the workers, seals the log and frees the
+ * keeper. It runs the event loop meanwhile; breaking that loop cuts the wait short. False if the
+ * log could not be finished. NULL is fine. */
+bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err);
+
+struct sandbox_spec {
+    const char *name;
+    /* What its placeholders derive from. NULL for a daemon's sandbox, which goes by its name and
+     * has tokens. `run` gives text that is no valid name, such as "run:NAME", and gets none. */
+    const char *identity;
+    const struct cidr *sources;
+    size_t source_count;
+
+    /* Called now, and at each reload, where it must not prompt and a failure keeps the old state.
+     * The keeper copies the result, adds the config's `deny`, and then frees `arena`. */
+    bool (*read_policy)(void *arg, bool reloading, struct arena *arena,
+                        struct policy_source *source, struct error *err);
+    void *arg; /* must last until keeper_stop */
+};
+
+/* Fails if the policy is bad, or a preset lacks the key that it needs. Unless `policy` is NULL, it
+ * gets the loaded policy, for the caller to free. */
+bool keeper_add_sandbox(struct keeper *keeper, const struct sandbox_spec *spec,
+                        struct policy **policy, struct error *err);
+
+/* Takes over `fd`, which is bound and listening. Its connections belong to `sandbox`, which has
+ * been added. */
+void keeper_add_listener(struct keeper *keeper, enum listener_kind kind, int fd,
+                         const char *sandbox);
+
+/* Runs the event loop until the workers are confined and have applied everything so far. Call it
+ * once, before the sandbox's command starts or the daemon says that it is ready. */
+bool keeper_wait_ready(struct keeper *keeper, struct error *err);
+
+/* Adds the sandbox's placeholders and its presets' git settings, as C strings in `arena`. Those
+ * settings are numbered after `git_config_count`, the GIT_CONFIG_COUNT it inherits (or NULL). */
+void keeper_variables(const struct keeper *keeper, const char *sandbox,
+                      const char *git_config_count, struct arena *arena, struct fields *variables);
+
+/* Where the files of certs/trust.h are, for the caller to free. See trust_variables. */
+char *keeper_trust_directory(const struct keeper *keeper, struct error *err);
+
+/* All or nothing, and logged either way. The workers have the change a moment later. */
+bool keeper_reload(struct keeper *keeper, enum reload_scope scope, struct error *err);
