@@ -1,0 +1,82 @@
+/* policy/credential.h: a credential without its secret: where it may go, and how it is sent.
+ *
+ * To make one: credential_new(), then any number of credential_set*() calls, then
+ * credential_finish(). Errors name no place, except those of credential_set_yaml().
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/span.h"
+#include "base/yaml.h"
+#include "policy/host.h"
+
+#define CREDENTIAL_NAME_MAX 63
+#define CREDENTIAL_TEXT_MAX 127 /* a header, user, prefix or variable name */
+#define CREDENTIAL_MAX_HOSTS 64
+#define CREDENTIAL_MAX_ENV 8
+
+enum auth_kind {
+    AUTH_BEARER,
+    AUTH_HEADER,
+    AUTH_BASIC,
+    AUTH_QUERY
+};
+
+struct auth {
+    enum auth_kind kind;
+    char name[CREDENTIAL_TEXT_MAX + 1];   /* the header, the Basic user or the query parameter */
+    char prefix[CREDENTIAL_TEXT_MAX + 1]; /* AUTH_HEADER: sent verbatim before the secret */
+};
+
+struct credential {
+    char name[CREDENTIAL_NAME_MAX + 1];
+    struct host_pattern *hosts;
+    size_t host_count;
+    struct auth auth;
+    char *env[CREDENTIAL_MAX_ENV]; /* variables that hold the placeholder */
+    size_t env_count;
+    char prefix[CREDENTIAL_TEXT_MAX + 1]; /* start of the placeholder; may be "" */
+    bool jwt;                             /* `shape: jwt`: the placeholder parses as a JWT */
+    bool cleartext;
+
+    /* Set in a policy's own copies, and never stored. */
+    size_t index;     /* its place among the policy's credentials */
+    bool from_preset; /* no one defined it: the secret is in the caller's `env` variables */
+    bool optional;    /* from a preset that also works without a key */
+};
+
+/* A preset's name brings its defaults. NULL for a name that is not [a-z0-9][a-z0-9._-]{0,62}. */
+struct credential *credential_new(const char *name, struct error *err);
+struct credential *credential_copy(const struct credential *credential);
+void credential_free(struct credential *credential); /* NULL is fine */
+
+/* Each replaces the whole field. `field` is auth, prefix, shape, type or cleartext. */
+bool credential_set(struct credential *credential, const char *field, const char *value,
+                    struct error *err);
+bool credential_set_hosts(struct credential *credential, const char *const *hosts, size_t count,
+                          struct error *err);
+bool credential_set_env(struct credential *credential, const char *const *names, size_t count,
+                        struct error *err);
+/* Sets the fields that the map has. Its `from` key is accepted and left to the caller. */
+bool credential_set_yaml(struct credential *credential, const struct yaml_node *map,
+                         struct error *err);
+
+/* Fills in the default variable, and checks that there are hosts. May be called again. */
+bool credential_finish(struct credential *credential, struct error *err);
+
+/* One JSON object, {"name", "hosts", "auth", "env", "prefix", "shape", "cleartext"}; free() it. */
+char *credential_to_json(const struct credential *credential);
+/* Checks every field again, and returns a finished credential. */
+struct credential *credential_from_json(struct span json, struct error *err);
+
+#define AUTH_TEXT_SIZE (sizeof "header::" + CREDENTIAL_TEXT_MAX + CREDENTIAL_TEXT_MAX)
+/* `auth` as users write it. Returns `out`. */
+const char *auth_format(const struct auth *auth, char out[AUTH_TEXT_SIZE]);
+
+/* Whether the secret may go there. A host without a port means 443, and 80 too if `cleartext`. */
+bool credential_covers(const struct credential *credential, const struct host *host, uint16_t port);
+/* The same for every host that `pattern` matches. A port of 0 asks about any port. */
+bool credential_covers_pattern(const struct credential *credential,
+                               const struct host_pattern *pattern, uint16_t port);
+/* Whether `host` is one of its hosts, on any port. */
+bool credential_has_host(const struct credential *credential, const struct host *host);

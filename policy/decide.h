@@ -1,0 +1,105 @@
+/* policy/decide.h: the one place where a request is judged.
+ *
+ * Everything here is pure: no I/O, no allocation. Results borrow from the policy.
+ */
+#pragma once
+
+#include "base/address.h"
+#include "base/fields.h"
+#include "base/span.h"
+#include "policy/credential.h"
+#include "policy/host.h"
+#include "policy/policy.h"
+#include "policy/reason.h"
+
+#define REQUEST_MAX_SHOWN 8
+#define DECISION_MAX_RATES 8
+
+/* With only `host` and `port` set, it stands for a connection: pass that to
+ * policy_decide_address(), policy_hint() and policy_detail() after policy_reach(). */
+struct request {
+    const struct host *host;
+    uint16_t port;
+    bool secure; /* it will reach the origin over TLS */
+    struct span method;
+    struct span target;          /* path and query exactly as they will be sent, or "*" */
+    const struct fields *fields; /* for method overrides; may be NULL */
+    bool websocket;              /* it asks for an upgrade */
+
+    /* What the key places hold. */
+    const struct credential *shown[REQUEST_MAX_SHOWN]; /* placeholders: the policy's own pointers */
+    size_t shown_count;
+    bool foreign; /* anything that is not one of this sandbox's placeholders */
+};
+
+enum verdict {
+    VERDICT_DENY,
+    VERDICT_ALLOW
+};
+
+/* How the connection to a host and port is handled. */
+enum reach {
+    REACH_DENIED,
+    REACH_HTTP, /* terminate TLS, if any, and judge each request */
+    REACH_TLS,  /* relay unopened, once the SNI matches */
+    REACH_TCP,  /* relay */
+};
+
+struct rate {
+    uint64_t key; /* names the counter: the same across reloads while the rule's text is */
+    uint32_t count;
+    uint64_t period_ms;
+    const char *text; /* "60/min" */
+    const char *rule;
+};
+
+/* The limits of all matching rules. On a relay, a rate counts connections and max_upload the bytes
+ * that the client sends. */
+struct rule_limits {
+    const struct rate *rates[DECISION_MAX_RATES];
+    size_t rate_count;
+    uint64_t max_upload;         /* bytes; the smallest of them */
+    const char *max_upload_rule; /* NULL when there is no such limit */
+};
+
+struct decision {
+    enum verdict verdict;
+    enum reason reason; /* REASON_OK when allowed */
+    enum reach reach;   /* REACH_DENIED when denied */
+    const char *rule;   /* the deciding rule's name; NULL when no rule matched */
+
+    /* These three mean something only when allowed. */
+    const struct credential *credential; /* to send, or NULL */
+    bool drop_cookies;                   /* both ways */
+    struct rule_limits limits;
+
+    /* What a refusal is about, for policy_hint() and policy_detail(). */
+    const struct credential *about;
+    struct ip address;
+    bool grantable; /* `addresses` could grant it */
+};
+
+/* Where an origin could read the path or the method in several ways, every reading must give the
+ * same verdict and credential. Uses up to 70 KiB of stack for such a path. */
+struct decision policy_decide(const struct policy *policy, const struct request *request);
+
+/* For CONNECT, SOCKS and transparent connections; see `reach` in the result. */
+struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port);
+
+enum address_source {
+    ADDRESS_RESOLVED, /* from DNS, or the request's own literal */
+    ADDRESS_OWN,      /* the same, and one of this machine's own */
+    ADDRESS_PINNED,   /* the operator chose it: upstream.resolve */
+};
+
+/* Whether an allowed request or relay may go to `ip`. If not, `decision` becomes the refusal, so
+ * pass a copy to try several addresses. Quick for public and pinned ones. */
+bool policy_decide_address(const struct policy *policy, const struct request *request,
+                           struct decision *decision, const struct ip *ip,
+                           enum address_source source);
+
+/* Whether some allow rule names the host, on any port. */
+bool policy_knows_host(const struct policy *policy, const struct host *host);
+
+/* Whether the host has a credential in this policy, so that `foreign` matters. */
+bool policy_guards_host(const struct policy *policy, const struct host *host);

@@ -1,0 +1,71 @@
+/* policy/policy.h: what a sandbox may reach, and which credential goes with which request.
+ *
+ * Loading does no I/O. The keeper loads a source to validate it and to learn which credentials it
+ * names; the worker, which can open no file, loads the same source again with just those.
+ */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/span.h"
+#include "base/yaml.h"
+#include "policy/credential.h"
+
+#define POLICY_MAX_BYTES YAML_MAX_BYTES
+#define POLICY_MAX_CREDENTIALS 64
+
+/* All zero is the empty policy, which denies everything. */
+struct policy_source {
+    const char *name; /* the file as the user named it, for errors and rule names; NULL if none */
+    struct span text;
+    const char *const *use; /* --use */
+    size_t use_count;
+    const char *const *allow; /* --allow: string rules, or maps in braces */
+    size_t allow_count;
+    const char *const *deny; /* the config's, from policy_read_deny() */
+    size_t deny_count;
+};
+
+struct credential_lookup {
+    /* The operator's credential of that name, or NULL. The loader copies it. May be NULL. */
+    const struct credential *(*find)(void *context, const char *name);
+    /* The names that `find` knows, by index until NULL, for "did you mean". May be NULL. */
+    const char *(*name_at)(void *context, size_t index);
+    void *context;
+    /* getenv, where a preset may take its tenant from the caller's environment; else NULL. */
+    char *(*getenv)(const char *name);
+};
+
+struct policy;
+
+/* Borrows nothing from its arguments. A name that `lookup` does not know falls back to the
+ * preset's credential, marked `from_preset`. `lookup` may be NULL. */
+struct policy *policy_load(const struct policy_source *source,
+                           const struct credential_lookup *lookup, struct error *err);
+void policy_free(struct policy *policy); /* NULL is fine */
+
+size_t policy_credential_count(const struct policy *policy);
+const struct credential *policy_credential(const struct policy *policy, size_t index);
+
+/* For an `optional` credential that has no secret: its rules go on matching, with no key. It keeps
+ * its index. Call it before the first decision. */
+void policy_omit_credential(struct policy *policy, size_t index);
+
+/* `hide` paths as written: they may start with ~/, or be relative to the working directory. */
+size_t policy_hide_count(const struct policy *policy);
+const char *policy_hide(const struct policy *policy, size_t index);
+
+/* git settings that the presets in use want in the sandbox, for GIT_CONFIG_KEY_n and _VALUE_n. */
+struct git_setting {
+    const char *key, *value;
+};
+size_t policy_git_setting_count(const struct policy *policy);
+const struct git_setting *policy_git_setting(const struct policy *policy, size_t index);
+
+/* The distinct ports that allow rules name, lowest first. Returns how many there are, which may be
+ * more than `max`. */
+size_t policy_ports(const struct policy *policy, uint16_t *ports, size_t max);
+
+/* Checks one item of the config's `deny` list, and returns it as text (in `arena`) for
+ * policy_source.deny. NULL on error. */
+const char *policy_read_deny(const struct yaml_node *rule, struct arena *arena, struct error *err);

@@ -1,0 +1,20 @@
+/* policy/refusal.h: a denial from policy/decide.h, in words.
+ *
+ * Both functions write one NUL-terminated line of printable ASCII and return `out`. Neither
+ * repeats a query.
+ */
+#pragma once
+
+#include "policy/decide.h"
+
+#define REFUSAL_TEXT_SIZE 1024
+
+/* The rule that would allow the request, ready for a line under `allow:` or for --allow; "" when
+ * no rule would. */
+const char *policy_hint(const struct request *request, const struct decision *decision,
+                        char out[REFUSAL_TEXT_SIZE]);
+
+/* What happened and what to do about it. The reason's title, for a reason that is not the
+ * policy's. */
+const char *policy_detail(const struct request *request, const struct decision *decision,
+                          char out[REFUSAL_TEXT_SIZE]);
