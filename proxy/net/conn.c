@@ -1,0 +1,520 @@
+#include "proxy/net/conn.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    READ_SIZE = 128 << 10,
+    RECORD_SIZE = 16 << 10,
+    CLOSING_STALL_MS = 300000, /* a closed connection's last bytes, with no progress */
+    LINGER_QUIET_MS = 2000,    /* then the wait for the peer's end: in silence, and in all */
+    LINGER_TOTAL_MS = 30000,
+};
+
+static void on_work(struct task *task);
+static void on_flush(struct task *task);
+
+static void schedule_work(struct conn *conn)
+{
+    if (!conn->closed)
+        loop_defer(conn->loop, PHASE_WORK, &conn->work, on_work);
+}
+
+static void schedule_flush(struct conn *conn)
+{
+    if (!conn->closed)
+        loop_defer(conn->loop, PHASE_FLUSH, &conn->flush, on_flush);
+}
+
+/* Readiness is level-triggered and stays registered, so steady traffic costs no epoll_ctl. */
+static void update_reading(struct conn *conn)
+{
+    bool wanted = conn->handler && !conn->paused && conn->input == INPUT_OPEN && !conn->failure;
+
+    if (wanted == conn->reading)
+        return;
+    conn->reading = wanted;
+    if (wanted)
+        event_add(&conn->readable, NULL);
+    else
+        event_del(&conn->readable);
+}
+
+/* ---- TLS, over memory, so that many records share one system call ---- */
+
+static int tls_pull(BIO *bio, char *out, size_t size, size_t *pulled)
+{
+    struct conn *conn = BIO_get_data(bio);
+
+    BIO_clear_retry_flags(bio);
+    *pulled = size_min(size, conn->feed.len);
+    if (*pulled == 0) {
+        BIO_set_retry_read(bio);
+        return 0;
+    }
+    memcpy(out, conn->feed.ptr, *pulled);
+    conn->feed = span_skip(conn->feed, *pulled);
+    return 1;
+}
+
+static int tls_push(BIO *bio, const char *bytes, size_t size, size_t *pushed)
+{
+    struct conn *conn = BIO_get_data(bio);
+
+    *pushed = size;
+    return buffer_add(&conn->loop->sealed, span_at(bytes, size));
+}
+
+static long tls_control(BIO *bio, int command, long number, void *pointer)
+{
+    (void)bio, (void)number, (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+BIO_METHOD *conn_tls_method_new(void)
+{
+    BIO_METHOD *method = must(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "conn"));
+
+    BIO_meth_set_read_ex(method, tls_pull);
+    BIO_meth_set_write_ex(method, tls_push);
+    BIO_meth_set_ctrl(method, tls_control);
+    return method;
+}
+
+static const char *tls_failure(const SSL *ssl)
+{
+    long verdict = SSL_get_verify_result(ssl);
+    const char *reason = ERR_reason_error_string(ERR_peek_error());
+
+    ERR_clear_error();
+    if (verdict != X509_V_OK)
+        return X509_verify_cert_error_string(verdict);
+    return reason ? reason : "TLS failed";
+}
+
+/* Handshake messages and alerts are written as a side effect of reading. */
+static void queue_tls_replies(struct conn *conn)
+{
+    struct buffer *replies = &conn->loop->sealed;
+
+    if (buffer_len(replies) == 0)
+        return;
+    if (!buffer_add(&conn->sealed, buffer_span(replies)))
+        conn->failure = "the peer does not read";
+    buffer_clear(replies);
+    schedule_flush(conn);
+}
+
+static void open_records(struct conn *conn, struct span sealed)
+{
+    struct buffer *opened = &conn->loop->opened;
+    int result;
+
+    conn->feed = sealed;
+    do {
+        size_t n = 0;
+
+        result = SSL_read_ex(conn->ssl, must(buffer_reserve(opened, RECORD_SIZE)), RECORD_SIZE, &n);
+        buffer_commit(opened, n);
+    } while (result == 1 && conn->feed.len);
+
+    switch (result == 1 ? SSL_ERROR_NONE : SSL_get_error(conn->ssl, result)) {
+    case SSL_ERROR_NONE:
+    case SSL_ERROR_WANT_READ:
+        break;
+    case SSL_ERROR_WANT_CLIENT_HELLO_CB:
+        buffer_add(&conn->unopened, conn->feed);
+        conn->paused = true;
+        break;
+    case SSL_ERROR_ZERO_RETURN:
+        conn->input = INPUT_ENDED;
+        break;
+    default:
+        conn->failure = tls_failure(conn->ssl);
+    }
+    conn->feed = (struct span){0};
+    queue_tls_replies(conn);
+}
+
+void conn_start_tls(struct conn *conn, SSL *ssl, BIO_METHOD *method)
+{
+    BIO *bio = must(BIO_new(method));
+
+    BIO_set_data(bio, conn);
+    BIO_set_init(bio, 1);
+    SSL_set_bio(ssl, bio, bio);
+    buffer_add(&conn->sealed, buffer_span(&conn->out));
+    buffer_free(&conn->out);
+    conn->ssl = ssl;
+    conn->in_is_sealed = true;
+    schedule_work(conn);
+}
+
+/* ---- Receiving ---- */
+
+static bool is_listening(const struct conn *conn)
+{
+    return conn->handler && !conn->paused && !conn->in_is_sealed;
+}
+
+static void offer(struct conn *conn, struct span fresh)
+{
+    if (buffer_len(&conn->in) == 0 && fresh.len && is_listening(conn)) {
+        buffer_add(&conn->in, span_skip(fresh, conn->handler->on_data(conn->owner, fresh)));
+        return;
+    }
+    buffer_add(&conn->in, fresh);
+    if (buffer_len(&conn->in) && is_listening(conn))
+        buffer_drop(&conn->in, conn->handler->on_data(conn->owner, buffer_span(&conn->in)));
+    if (buffer_len(&conn->in) == 0)
+        buffer_free(&conn->in);
+}
+
+/* An end or a failure is reported only after the bytes before it have been offered. */
+static void report_end(struct conn *conn)
+{
+    if (!is_listening(conn) || link_is_listed(&conn->work.link))
+        return;
+    if (conn->failure) {
+        conn->handler->on_failure(conn->owner, conn->failure);
+    } else if (conn->input != INPUT_OPEN && !conn->end_reported) {
+        conn->end_reported = true;
+        conn->handler->on_eof(conn->owner, conn->input == INPUT_ENDED);
+    }
+}
+
+static void process(struct conn *conn, struct span received)
+{
+    struct buffer *opened = &conn->loop->opened;
+
+    if (conn->ssl && (received.len || !conn->secured) && !conn->failure)
+        open_records(conn, received);
+    if (conn->ssl && !conn->secured && SSL_is_init_finished(conn->ssl)) {
+        conn->secured = true;
+        if (conn->handler && conn->handler->on_secured)
+            conn->handler->on_secured(conn->owner);
+    }
+    offer(conn, conn->ssl ? buffer_span(opened) : received);
+    buffer_clear(opened);
+    if (conn->in.overflowed)
+        conn->failure = "too much unread input";
+    report_end(conn);
+    update_reading(conn);
+}
+
+static void on_work(struct task *task)
+{
+    struct conn *conn = CONTAINER_OF(task, struct conn, work);
+    struct buffer waiting = buffer_move(conn->in_is_sealed ? &conn->in : &conn->unopened);
+
+    conn->in_is_sealed = false;
+    process(conn, buffer_span(&waiting));
+    buffer_free(&waiting);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    struct conn *conn = argument;
+    struct buffer *received = &conn->loop->received;
+
+    (void)what;
+    if (link_is_listed(&conn->work.link))
+        return; /* older bytes go first */
+
+    ssize_t n = recv(fd, must(buffer_reserve(received, READ_SIZE)), READ_SIZE, 0);
+
+    if (n < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (n < 0)
+        conn->failure = strerror(errno);
+    else if (n == 0 && conn->output == OUTPUT_FAILED)
+        conn->failure = strerror(ECONNRESET); /* the failed write used up the socket's error */
+    else if (n == 0)
+        conn->input = conn->ssl ? INPUT_CUT : INPUT_ENDED;
+    else
+        buffer_commit(received, (size_t)n);
+    process(conn, buffer_span(received));
+    buffer_clear(received);
+}
+
+void conn_pause(struct conn *conn)
+{
+    conn->paused = true;
+    schedule_work(conn); /* most pauses end within the turn, before the kernel need know */
+}
+
+void conn_resume(struct conn *conn)
+{
+    if (!conn->paused)
+        return;
+    conn->paused = false;
+    schedule_work(conn);
+}
+
+/* ---- Sending ---- */
+
+static void fail_output(struct conn *conn, const char *cause)
+{
+    conn->output = OUTPUT_FAILED;
+    if (!conn->handler || (conn->handler->reads_past_write_failure && !conn->end_reported))
+        return;
+    conn->failure = cause;
+    conn->handler->on_failure(conn->owner, cause);
+}
+
+/* Sends from the front of `bytes` what the socket takes. */
+static void transmit(struct conn *conn, struct buffer *bytes)
+{
+    struct span all = buffer_span(bytes);
+
+    if (all.len == 0 || conn->output == OUTPUT_FAILED)
+        return;
+
+    ssize_t n = send(conn->fd, all.ptr, all.len, MSG_NOSIGNAL);
+
+    if (n > 0) {
+        conn->sent += (size_t)n;
+        buffer_drop(bytes, (size_t)n);
+    } else if (errno != EAGAIN && errno != EINTR) {
+        buffer_clear(bytes);
+        fail_output(conn, strerror(errno));
+    }
+}
+
+static void transmit_output(struct conn *conn)
+{
+    struct buffer *bytes = conn->ssl ? &conn->loop->sealed : &conn->out;
+    size_t n;
+
+    if (conn->ssl) {
+        struct span plain = buffer_span(&conn->out);
+
+        if (plain.len && SSL_write_ex(conn->ssl, plain.ptr, plain.len, &n) != 1)
+            fail_output(conn, tls_failure(conn->ssl));
+        if (conn->output == OUTPUT_ENDING && !conn->quiet_end && SSL_shutdown(conn->ssl) < 0)
+            ERR_clear_error();
+        conn->quiet_end |= conn->output == OUTPUT_ENDING;
+    }
+    transmit(conn, bytes);
+    if (conn->ssl) {
+        buffer_add(&conn->sealed, buffer_span(bytes));
+        buffer_clear(bytes);
+    } else {
+        conn->sealed = buffer_move(bytes);
+    }
+    buffer_free(&conn->out);
+}
+
+static void on_flush(struct task *task)
+{
+    struct conn *conn = CONTAINER_OF(task, struct conn, flush);
+
+    if (conn->out.overflowed)
+        fail_output(conn, "too much unsent output");
+    transmit(conn, &conn->sealed);
+    if (buffer_len(&conn->sealed) == 0 && !conn->closed && (!conn->ssl || conn->secured) &&
+        conn->output < OUTPUT_ENDED) {
+        buffer_free(&conn->sealed);
+        transmit_output(conn);
+    }
+    if (conn->closed)
+        return;
+    if (buffer_len(&conn->sealed) && conn->output != OUTPUT_FAILED) {
+        event_add(&conn->writable, NULL);
+        return;
+    }
+    buffer_free(&conn->sealed);
+    buffer_free(&conn->out);
+    if (conn->output == OUTPUT_ENDING) {
+        shutdown(conn->fd, SHUT_WR);
+        conn->output = OUTPUT_ENDED;
+    }
+    if (conn->handler && conn->handler->on_drained)
+        conn->handler->on_drained(conn->owner);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *argument)
+{
+    struct conn *conn = argument;
+
+    (void)fd, (void)what;
+    if (conn->owner == conn)
+        conn_set_timeout(conn, CLOSING_STALL_MS);
+    schedule_flush(conn);
+}
+
+struct buffer *conn_output(struct conn *conn)
+{
+    if (buffer_len(&conn->sealed) == 0)
+        schedule_flush(conn); /* else a flush is due, or the socket is being waited for */
+    return &conn->out;
+}
+
+void conn_write(struct conn *conn, struct span bytes)
+{
+    buffer_add(conn_output(conn), bytes);
+}
+
+size_t conn_unsent(const struct conn *conn)
+{
+    return buffer_len(&conn->out) + buffer_len(&conn->sealed);
+}
+
+void conn_end_output(struct conn *conn)
+{
+    if (conn->output == OUTPUT_OPEN)
+        conn->output = OUTPUT_ENDING;
+    schedule_flush(conn);
+}
+
+/* ---- Life and death ---- */
+
+static void on_timer(struct timer *timer)
+{
+    struct conn *conn = CONTAINER_OF(timer, struct conn, timer);
+
+    if (conn->handler->on_timeout)
+        conn->handler->on_timeout(conn->owner);
+    else
+        conn->handler->on_failure(conn->owner, "timed out");
+}
+
+void conn_set_timeout(struct conn *conn, uint64_t ms)
+{
+    if (ms && !conn->closed)
+        timer_start(&conn->timer, ms);
+    else
+        timer_stop(&conn->timer);
+}
+
+struct conn *conn_new(struct loop *loop, int fd)
+{
+    struct conn *conn = xcalloc(1, sizeof *conn);
+
+    conn->loop = loop;
+    conn->fd = fd;
+    event_assign(&conn->readable, loop->base, fd, EV_READ | EV_PERSIST, on_readable, conn);
+    event_assign(&conn->writable, loop->base, fd, EV_WRITE, on_writable, conn);
+    timer_init(&conn->timer, loop, on_timer);
+    return conn;
+}
+
+void conn_set_handler(struct conn *conn, const struct conn_handler *handler, void *owner)
+{
+    conn->handler = handler;
+    conn->owner = owner;
+    conn->paused = conn->end_reported = false;
+    timer_stop(&conn->timer);
+    schedule_work(conn);
+}
+
+static void silence(struct conn *conn)
+{
+    conn->handler = NULL;
+    update_reading(conn);
+    event_del(&conn->writable);
+    timer_stop(&conn->timer);
+    task_cancel(&conn->work);
+    task_cancel(&conn->flush);
+}
+
+void conn_surrender(struct conn *conn, struct buffer *unread, struct buffer *unsent)
+{
+    silence(conn);
+    buffer_add(unread, buffer_span(&conn->in));
+    buffer_add(unsent, buffer_span(&conn->sealed));
+    buffer_add(unsent, buffer_span(&conn->out));
+    buffer_free(&conn->in);
+    buffer_free(&conn->sealed);
+    buffer_free(&conn->out);
+}
+
+static void on_release(struct task *task)
+{
+    struct conn *conn = CONTAINER_OF(task, struct conn, release);
+
+    if (conn->ssl) /* or OpenSSL would forget the session, as if the peer had misbehaved */
+        SSL_set_shutdown(conn->ssl, SSL_SENT_SHUTDOWN);
+    SSL_free(conn->ssl);
+    close(conn->fd);
+    buffer_free(&conn->unopened);
+    buffer_free(&conn->in);
+    buffer_free(&conn->out);
+    buffer_free(&conn->sealed);
+    if (conn->on_gone)
+        conn->on_gone(conn->gone_argument);
+    free(conn);
+}
+
+/* Closing a socket with unread input resets it, which can destroy our last reply on its way
+ * (RFC 9112 section 9.6). So a closed connection owns itself until the peer has ended too. */
+static void linger_on(struct conn *conn)
+{
+    if (conn->output == OUTPUT_ENDING)
+        return;
+    if (!conn->linger_until)
+        conn->linger_until = clock_steady_ms() + LINGER_TOTAL_MS;
+    if (conn->input != INPUT_OPEN || conn->output == OUTPUT_FAILED ||
+        clock_steady_ms() > conn->linger_until)
+        conn_close(conn, CLOSE_QUICK);
+    else
+        conn_set_timeout(conn, LINGER_QUIET_MS);
+}
+
+static size_t linger_on_data(void *conn, struct span bytes)
+{
+    linger_on(conn);
+    return bytes.len;
+}
+
+static void linger_on_eof(void *conn, bool clean)
+{
+    (void)clean;
+    linger_on(conn);
+}
+
+static void linger_on_drained(void *conn)
+{
+    linger_on(conn);
+}
+
+static void linger_on_failure(void *owner, const char *cause)
+{
+    struct conn *conn = owner;
+
+    (void)cause;
+    conn_close(conn, conn_unsent(conn) ? CLOSE_RESET : CLOSE_QUICK);
+}
+
+static const struct conn_handler lingering = {
+    .on_data = linger_on_data,
+    .on_eof = linger_on_eof,
+    .on_drained = linger_on_drained,
+    .on_failure = linger_on_failure,
+};
+
+void conn_close(struct conn *conn, enum closing how)
+{
+    if (conn->closed)
+        return;
+    if ((how == CLOSE_CLEAN || how == CLOSE_CUT) && !conn->failure &&
+        (!conn->ssl || conn->secured)) {
+        conn->quiet_end |= how == CLOSE_CUT;
+        conn_set_handler(conn, &lingering, conn);
+        conn_set_timeout(conn, CLOSING_STALL_MS);
+        conn_end_output(conn);
+        return;
+    }
+    silence(conn);
+    conn->closed = true;
+    if (how == CLOSE_RESET)
+        setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    else if (conn->ssl && !conn->secured)
+        transmit(conn, &conn->sealed); /* the alert that says why the handshake failed */
+    loop_defer(conn->loop, PHASE_FREE, &conn->release, on_release);
+}
