@@ -12,8 +12,9 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import INGRESSES, ORIGIN_IP, Home, Origin, Server, isolation  # noqa: E402
+from support import ORIGIN_IP, Home, Origin, Server, isolation, outcome  # noqa: E402
 from support.certs import Authority  # noqa: E402
+from support.clients import EVERY_WAY_IN  # noqa: E402
 from support.dns import Resolver  # noqa: E402
 from support.product import Daemon, Sandbox  # noqa: E402
 
@@ -159,7 +160,7 @@ def serve(home, cleanup):
     return start
 
 
-@pytest.fixture(params=INGRESSES)
+@pytest.fixture(params=EVERY_WAY_IN)
 def ingress(request):
     return request.param
 
@@ -167,11 +168,19 @@ def ingress(request):
 @pytest.fixture
 def enter(ingress, home, sandbox, serve):
     """Starts a proxy with this policy, and returns a Client that comes in by `ingress`."""
+    way, _, protocol = ingress.partition("+")
+
     def start(**options):
-        if ingress == "run":
-            return sandbox(**options).client()
-        if ingress == "transparent":
+        if way == "transparent":
             home.configure(listen={"proxy": "127.0.0.1:3128", "transparent": "127.0.0.1:3129"})
             options["source"] = "127.0.0.1/32"
-        return serve(**options).client(ingress)
+        client = sandbox(**options).client() if way == "run" else serve(**options).client(way)
+        client.protocol = protocol or client.protocol
+        return client
     return start
+
+
+@pytest.fixture
+def judge(origin, home):
+    """`judge(client, "GET https://a.example.test/")` is "ok" or the reason for refusing."""
+    return lambda client, *request: outcome(client, origin, home, *request)

@@ -1,13 +1,15 @@
 """What end-to-end tests are written with. tests/README.md is the manual."""
 
-from .clients import INGRESSES, Client, Refused
+from .clients import INGRESSES, TUNNELS, Client, Refused, basic
 from .home import KEY, Home, Record
 from .message import Answer, Headers, Reply, Request
 from .origin import ORIGIN_IP, Origin, Server
+from .outcomes import assert_refusal, outcome
 from .waiting import TIMEOUT, wait_for
 from .wire import Wire
 
 __all__ = [
     "Answer", "Client", "Headers", "Home", "INGRESSES", "KEY", "ORIGIN_IP", "Origin", "Record",
-    "Refused", "Reply", "Request", "Server", "TIMEOUT", "Wire", "wait_for",
+    "Refused", "Reply", "Request", "Server", "TIMEOUT", "TUNNELS", "Wire", "assert_refusal",
+    "basic", "outcome", "wait_for",
 ]

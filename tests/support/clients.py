@@ -6,10 +6,15 @@ import struct
 from urllib.parse import urlsplit
 
 from .certs import client_context
-from .message import (Answer, Headers, body_pieces, read_answer, read_answer_head, send_message)
+from .http2 import Http2Connection
+from .message import Answer, Headers, body_pieces, read_answer, read_answer_head, send_message
 from .wire import Wire
 
 INGRESSES = ("connect", "absolute", "socks5", "transparent", "run")
+TUNNELS = ("connect", "socks5", "transparent", "run")
+
+# Ways in, for the `ingress` fixture. A name ending in "+h2" speaks HTTP/2 inside TLS.
+EVERY_WAY_IN = INGRESSES
 
 
 class Refused(Exception):
@@ -68,6 +73,7 @@ class Client:
     """One sandbox's view of the proxy. `env` is the sandbox's environment."""
 
     ingress = None
+    protocol = "http/1.1"  # Or "h2", which applies to https:// URLs.
 
     def __init__(self, env, address=None, token=None, source=None):
         self.env, self.address, self.token, self.source = env, address, token, source
@@ -97,9 +103,15 @@ class Client:
         parts = urlsplit(url)
         secure = parts.scheme == "https"
         wire = self.tunnel(parts.hostname, parts.port or (443 if secure else 80))
-        if secure:
-            wire.start_tls(self.tls_context(), parts.hostname.rstrip("."))
-        return Connection(wire, parts.netloc)
+        if not secure:
+            return Connection(wire, parts.netloc)
+        wire.start_tls(self.tls_context((self.protocol,)), parts.hostname.rstrip("."))
+        return self.speak(wire, parts.netloc)
+
+    def speak(self, wire, authority):
+        """A Connection over a wire on which TLS has started."""
+        assert wire.tls.selected_alpn_protocol() == self.protocol
+        return (Http2Connection if self.protocol == "h2" else Connection)(wire, authority)
 
     def request(self, method, url, headers=(), body=None):
         """One request on a new connection. A refused tunnel is an answer too."""

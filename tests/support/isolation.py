@@ -118,6 +118,10 @@ def ip(*commands):
                    env={"PATH": PATH})
 
 
+def nft(rules):
+    subprocess.run(["nft", "-f", "-"], input=rules, text=True, check=True, env={"PATH": PATH})
+
+
 class Neighbour:
     """A second test host, on a link of its own to the test's network.
 
@@ -128,6 +132,8 @@ class Neighbour:
     NETWORK = "10.77.0.0/24"
     GATEWAY = "10.77.0.1"
     ADDRESSES = ("10.77.0.2", "10.77.0.3")
+    NETWORK6 = "fd77::/64"
+    ADDRESS6 = "fd77::2"
 
     def __init__(self):
         self.outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
@@ -136,10 +142,11 @@ class Neighbour:
         try:
             ip(f"link add far type veth peer near netns /proc/{os.getpid()}/fd/{self.outside}",
                *(f"address add {address}/24 dev far" for address in self.ADDRESSES),
-               "link set far up")
+               f"address add {self.ADDRESS6}/64 dev far nodad", "link set far up")
         finally:
             call("setns", self.outside, CLONE_NEWNET)
-        ip(f"address add {self.GATEWAY}/24 dev near", "link set near up")
+        ip(f"address add {self.GATEWAY}/24 dev near", "address add fd77::1/64 dev near nodad",
+           "link set near up")
 
     @contextlib.contextmanager
     def entered(self):
@@ -149,6 +156,13 @@ class Neighbour:
             yield
         finally:
             call("setns", self.outside, CLONE_NEWNET)
+
+    def silence(self, address):
+        """Drops TCP to one of its addresses, so that a connection neither opens nor fails."""
+        family = "ip6" if ":" in address else "ip"
+        with self.entered():
+            nft("table inet test { chain in { type filter hook input priority 0; "
+                f"{family} daddr {address} meta l4proto tcp drop; }}; }}")
 
     def close(self):
         os.close(self.inside)
