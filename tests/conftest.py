@@ -27,17 +27,16 @@ def built_binary():
     return Path(os.environ.get("KEYSLUICE") or REPOSITORY / "build/keysluice").resolve()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     needed = [REPOSITORY, built_binary(), Path.cwd(), Path(sys.prefix)]
-    if not hasattr(config, "workerinput") and config.getoption("numprocesses", None):
-        # Workers have threads by the time they get here, and so could not do this part.
-        isolation.gain_namespace_rights()
-        return
     try:
         config.stash[SCRATCH] = isolation.isolate(needed)
     except OSError as error:
         raise pytest.UsageError(f"the tests need user and network namespaces ({error}); "
                                 "`keysluice doctor` says how to get them") from error
+    # The default is named after the user, who may be only this namespace's root by now.
+    config.option.basetemp = config.stash[SCRATCH] / "pytest"
 
 
 @pytest.hookimpl(hookwrapper=True)
