@@ -1,0 +1,101 @@
+#include "audit/index.h"
+
+#include "audit/lines.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+bool index_open(struct index *index, const struct store *store, struct sealer *sealer,
+                struct error *err)
+{
+    *index = (struct index){
+        .chain = {.store = store, .sealer = sealer, .segment.chain = INDEX_CHAIN, .fd = -1},
+        .lock = store_file(store, LOCK_FILE, O_RDWR | O_CREAT, err),
+    };
+    if (index->lock < 0)
+        return false;
+    if (TEMP_FAILURE_RETRY(flock(index->lock, LOCK_EX)) != 0)
+        return fail_errno(err, "cannot lock %s/" LOCK_FILE, store->path);
+    return chain_resume(&index->chain, err);
+}
+
+void index_close(struct index *index)
+{
+    chain_free(&index->chain);
+    if (index->lock >= 0)
+        close(index->lock);
+}
+
+bool index_add_head(struct index *index, enum log_note kind, const struct chain *chain,
+                    struct error *err)
+{
+    events_note(&index->chain, &(struct note){.kind = kind,
+                                              .about = chain->segment.chain,
+                                              .head_sequence = chain->next - 1,
+                                              .head_hash = &chain->head});
+    return chain_flush(&index->chain, err);
+}
+
+struct indexed_chain *catalogue_entry(struct catalogue *catalogue, const char *name)
+{
+    struct indexed_chain *chain = table_get(&catalogue->chains, span_of(name));
+
+    if (!chain) {
+        chain = arena_alloc(&catalogue->arena, 1, sizeof *chain);
+        span_to_string(span_of(name), chain->name, sizeof chain->name);
+        table_put(&catalogue->chains, span_of(chain->name), chain);
+    }
+    return chain;
+}
+
+static void take_record(struct catalogue *catalogue, json_t *record)
+{
+    const char *code, *name, *hash = NULL;
+    json_int_t sequence = 0, first_kept = 0;
+
+    if (json_unpack(record, "{s:{s:s}, s:s, s:{s?I, s?s, s?I}}", "metadata", "event_code", &code,
+                    "log_name", &name, "unmapped", "head_sequence", &sequence, "head_hash", &hash,
+                    "first_kept", &first_kept) != 0 ||
+        !chain_name_is_valid(span_of(name)))
+        return;
+
+    struct indexed_chain *chain = catalogue_entry(catalogue, name);
+    struct pin pin = {.sequence = (uint64_t)sequence};
+
+    pin.set = seal_unhex(span_of(hash), pin.hash.bytes, SEAL_HASH_BYTES);
+    if (events_is_note(span_of(code), NOTE_INDEX_START))
+        chain->start = pin;
+    else if (events_is_note(span_of(code), NOTE_INDEX_END))
+        chain->end = pin;
+    else if ((uint64_t)first_kept > chain->first_kept)
+        chain->first_kept = (uint64_t)first_kept;
+}
+
+bool catalogue_read(struct catalogue *catalogue, int fd, uint64_t stop, struct error *err)
+{
+    struct lines lines = {.fd = fd, .stop = stop};
+
+    for (struct span line; lines_next(&lines, &line); catalogue->records++) {
+        json_t *record = json_loadb(line.ptr, line.len, JSON_REJECT_DUPLICATES, NULL);
+
+        if (record)
+            take_record(catalogue, record);
+        json_decref(record);
+    }
+    lines_free(&lines);
+    return !lines.error || fail(err, "cannot read the audit index: %s", strerror(lines.error));
+}
+
+void catalogue_free(struct catalogue *catalogue)
+{
+    table_free(&catalogue->chains);
+    arena_free(&catalogue->arena);
+}
+
+bool indexed_chain_is_gone(const struct indexed_chain *chain)
+{
+    return chain->end.set && chain->first_kept > chain->end.sequence;
+}

@@ -1,0 +1,51 @@
+/* audit/index.h: the signed list of chains, without which a deleted chain would leave no trace.
+ *
+ * It is a chain itself, shared by every keysluice of the home, which take turns under a lock. */
+#pragma once
+
+#include "audit/events.h"
+#include "base/table.h"
+
+struct index {
+    struct chain chain;
+    int lock;
+};
+
+/* Waits for the lock, and reads only the last record. Close it even if this fails. */
+bool index_open(struct index *index, const struct store *store, struct sealer *sealer,
+                struct error *err);
+void index_close(struct index *index);
+
+/* Appends where `chain` stands now, as NOTE_INDEX_START or NOTE_INDEX_END. */
+bool index_add_head(struct index *index, enum log_note kind, const struct chain *chain,
+                    struct error *err);
+
+/* A record that a chain is known to have. */
+struct pin {
+    bool set;
+    uint64_t sequence;
+    struct seal_hash hash;
+};
+
+struct indexed_chain {
+    char name[CHAIN_NAME_SIZE];
+    struct pin start, end;
+    uint64_t first_kept;
+};
+
+/* What the index says. The zero value is empty. */
+struct catalogue {
+    struct arena arena;
+    struct table chains; /* of struct indexed_chain, by name */
+    uint64_t records;
+};
+
+/* Reads up to `stop` (zero for all), believing every line: checking is a separate matter. */
+bool catalogue_read(struct catalogue *catalogue, int fd, uint64_t stop, struct error *err);
+void catalogue_free(struct catalogue *catalogue);
+
+/* Adds the chain if it is new. */
+struct indexed_chain *catalogue_entry(struct catalogue *catalogue, const char *name);
+
+/* Whether retention has deleted all of it. */
+bool indexed_chain_is_gone(const struct indexed_chain *chain);
