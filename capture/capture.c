@@ -1,0 +1,113 @@
+#include "capture/capture.h"
+
+#include "capture/job.h"
+#include "capture/link.h"
+#include "capture/namespace.h"
+#include "capture/setup.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
+static bool fork_sandbox(struct capture *capture, int proc, const char *const *command,
+                         struct error *err)
+{
+    int host_sockets = openat(proc, "self/net/unix", O_RDONLY | O_CLOEXEC);
+    int ends[2];
+
+    if (host_sockets < 0)
+        return fail_errno(err, "cannot read /proc/net/unix; `run` needs /proc to be mounted");
+    if (!link_open(ends)) {
+        close(host_sockets);
+        return fail_errno(err, "cannot make a socket pair");
+    }
+
+    pid_t pid = namespace_fork(proc, CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID, err);
+
+    if (pid == 0) {
+        close(ends[0]);
+        setup_sandbox(&(struct setup){ends[1], host_sockets, command});
+    }
+    close(ends[1]);
+    close(host_sockets);
+    if (pid < 0) {
+        close(ends[0]);
+        return false;
+    }
+    capture->init = pid;
+    capture->link = ends[0];
+    return true;
+}
+
+static bool publish(struct capture *capture, int proc, const struct capture_options *options,
+                    struct error *err)
+{
+    int netns = namespace_open(proc, capture->init, "net");
+
+    if (netns < 0)
+        return fail_errno(err, "cannot open the sandbox's network namespace");
+
+    bool ok = publisher_start(&capture->publisher, options->published, options->published_count,
+                              netns, err);
+
+    close(netns);
+    return ok;
+}
+
+bool capture_begin(struct capture *capture, const struct capture_options *options,
+                   struct error *err)
+{
+    int proc = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    if (proc < 0)
+        return fail_errno(err, "cannot open /proc, which `run` needs");
+
+    bool ok = fork_sandbox(capture, proc, options->command, err) &&
+              (options->published_count == 0 || publish(capture, proc, options, err));
+
+    close(proc);
+    return ok;
+}
+
+bool capture_build(struct capture *capture, const struct plan *plan, listener_fn *on_listener,
+                   void *context, struct error *err)
+{
+    struct link_message message;
+
+    if (plan->bytes.overflowed)
+        return fail(err, "the environment and the lists of paths are too large for a sandbox");
+    plan_send(plan, capture->link); /* if the sandbox has failed, its reason is waiting below */
+    while (link_receive(capture->link, &message, 0) == LINK_RECEIVED) {
+        if (message.type == LINK_READY)
+            return true;
+        if (message.type == LINK_FAILED)
+            return fail(err, "%.*s", (int)message.text_len, message.text);
+        if (message.type == LINK_NO_NFTABLES)
+            capture->nftables_errno = message.number;
+        else if (message.fd < 0)
+            return fail(err, "cannot take the sandbox's listeners; raise `ulimit -n`");
+        else if (!on_listener(context, (enum capture_listener)message.number, message.fd, err))
+            return false;
+    }
+    return fail(err, "the sandbox died while it was being set up");
+}
+
+bool capture_run(struct capture *capture, struct event_base *base, int *status, struct error *err)
+{
+    capture->started = true;
+    if (!job_run(capture->link, base, status, err))
+        return false;
+    return *status != JOB_NO_STATUS || fail(err, "the sandbox was killed before the command ended");
+}
+
+void capture_end(struct capture *capture)
+{
+    if (capture->init <= 0)
+        return;
+    namespace_end_child(capture->init);
+    close(capture->link);
+    publisher_stop(&capture->publisher);
+    if (capture->started)
+        job_reclaim_terminal();
+    capture->init = 0;
+}

@@ -1,0 +1,73 @@
+#include "capture/netlink.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <libmnl/libmnl.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <stdalign.h>
+
+enum {
+    LOOPBACK_INDEX = 1, /* in every namespace */
+    REQUEST_SIZE = 256,
+    REPLY_SIZE = 8192,
+};
+
+/* The kernel has answered by the time that sending returns, so a missing answer is an error. */
+static bool read_ack(struct mnl_socket *socket)
+{
+    alignas(struct nlmsghdr) char reply[REPLY_SIZE];
+    ssize_t length = recv(mnl_socket_get_fd(socket), reply, sizeof reply, MSG_DONTWAIT);
+
+    return length > 0 && mnl_cb_run(reply, (size_t)length, 0, 0, NULL, NULL) != MNL_CB_ERROR;
+}
+
+bool netlink_talk(int bus, const void *requests, size_t length, unsigned acks)
+{
+    struct mnl_socket *socket = mnl_socket_open2(bus, SOCK_CLOEXEC);
+    if (socket == NULL)
+        return false;
+
+    bool ok = mnl_socket_sendto(socket, requests, length) >= 0;
+    for (unsigned i = 0; ok && i < acks; i++)
+        ok = read_ack(socket);
+
+    int saved = errno;
+    mnl_socket_close(socket);
+    errno = saved;
+    return ok;
+}
+
+bool netlink_raise_loopback(void)
+{
+    alignas(struct nlmsghdr) char request[REQUEST_SIZE] = {0};
+    struct nlmsghdr *header = mnl_nlmsg_put_header(request);
+    header->nlmsg_type = RTM_NEWLINK;
+    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK;
+
+    struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof *link);
+    link->ifi_index = LOOPBACK_INDEX;
+    link->ifi_change = IFF_UP;
+    link->ifi_flags = IFF_UP;
+    return netlink_talk(NETLINK_ROUTE, header, header->nlmsg_len, 1);
+}
+
+bool netlink_route_everything_locally(int family)
+{
+    alignas(struct nlmsghdr) char request[REQUEST_SIZE] = {0};
+    struct nlmsghdr *header = mnl_nlmsg_put_header(request);
+    header->nlmsg_type = RTM_NEWROUTE;
+    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
+
+    struct rtmsg *route = mnl_nlmsg_put_extra_header(header, sizeof *route);
+    route->rtm_family = (unsigned char)family;
+    route->rtm_table = RT_TABLE_LOCAL;
+    route->rtm_protocol = RTPROT_STATIC;
+    route->rtm_scope = RT_SCOPE_HOST;
+    route->rtm_type = RTN_LOCAL;
+    mnl_attr_put_u32(header, RTA_OIF, LOOPBACK_INDEX);
+    /* Left alone, IPv4 takes the destination as the source. IPv6 has only ::1 to choose. */
+    if (family == AF_INET)
+        mnl_attr_put_u32(header, RTA_PREFSRC, htonl(INADDR_LOOPBACK));
+    return netlink_talk(NETLINK_ROUTE, header, header->nlmsg_len, 1);
+}

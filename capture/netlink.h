@@ -1,0 +1,15 @@
+/* capture/netlink.h: the two netlink conversations that shape a sandbox's network.
+ *
+ * Both act on the caller's network namespace, block briefly, and return false with errno set. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Sends `length` bytes of requests on `bus` and waits for `acks` acknowledgements. */
+bool netlink_talk(int bus, const void *requests, size_t length, unsigned acks);
+
+bool netlink_raise_loopback(void);
+
+/* Makes every address of `family` local, with loopback as the source address. */
+bool netlink_route_everything_locally(int family);

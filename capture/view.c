@@ -1,0 +1,343 @@
+#include "capture/view.h"
+
+#include "base/arena.h"
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* In the order that they apply to one and the same path. */
+enum layer_kind {
+    LAYER_PRIVATE,
+    LAYER_KEPT,
+    LAYER_READ_ONLY,
+    LAYER_SOCKET,
+    LAYER_HIDDEN,
+    LAYER_STATE,
+};
+
+struct layer {
+    enum layer_kind kind;
+    const char *path;  /* canonical */
+    const char *given; /* absolute, as the user spelt it */
+    int tree;          /* what is kept; or the hidden directory, until it is made read-only */
+};
+
+struct view {
+    struct arena arena;
+    struct stash *stash;
+    const char *cwd;
+    struct layer *layers;
+    size_t count;
+};
+
+static const char *const private_paths[] = {"/tmp", "/run", "/var/run"};
+
+/* What lives under /run and is no way out: NixOS's programs, and removable disks. */
+static const char *const kept_paths[] = {"/run/current-system", "/run/opengl-driver", "/run/media"};
+
+bool path_is_within(const char *path, const char *directory)
+{
+    size_t len = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+
+    return strncmp(path, directory, len) == 0 && (path[len] == '/' || path[len] == '\0');
+}
+
+static void add_layer(struct view *view, enum layer_kind kind, const char *path, const char *given)
+{
+    for (size_t i = 0; i < view->count; i++)
+        if (view->layers[i].kind == kind && strcmp(view->layers[i].given, given) == 0)
+            return;
+    view->layers = arena_grow(&view->arena, view->layers, view->count, sizeof *view->layers);
+    view->layers[view->count++] = (struct layer){kind, path, given, -1};
+}
+
+static const char *absolute(struct view *view, const char *path)
+{
+    return arena_format(&view->arena, "%s%s%s", path[0] == '/' ? "" : view->cwd,
+                        path[0] == '/' ? "" : "/", path);
+}
+
+static const char *canonical(struct view *view, const char *path)
+{
+    char real[PATH_MAX];
+
+    return path && realpath(path, real) ? arena_copy(&view->arena, span_of(real)).ptr : NULL;
+}
+
+/* False, with errno set, if the path leads nowhere. */
+static bool add_path(struct view *view, enum layer_kind kind, const char *given)
+{
+    const char *path = canonical(view, given);
+
+    if (path)
+        add_layer(view, kind, path, absolute(view, given));
+    return path != NULL;
+}
+
+/* A path that is missing or out of the user's reach has nothing to protect. */
+static bool add_protected(struct view *view, const struct plan *plan, enum plan_kind wanted,
+                          enum layer_kind kind, struct error *err)
+{
+    struct plan_item item;
+
+    for (size_t at = 0; plan_next(plan, wanted, &at, &item);) {
+        if (add_path(view, kind, item.text) || errno == ENOENT || errno == ENOTDIR)
+            continue;
+        if (errno != EACCES || path_is_within(absolute(view, item.text), view->cwd))
+            return fail_errno(err, "cannot protect %s from the sandbox", item.text);
+    }
+    return true;
+}
+
+static bool add_plan(struct view *view, const struct plan *plan, struct error *err)
+{
+    struct plan_item item;
+
+    for (size_t at = 0; plan_next(plan, PLAN_EXPOSE, &at, &item);)
+        if (!add_path(view, LAYER_KEPT, item.text))
+            return fail_errno(err, "cannot expose %s", item.text);
+    return add_protected(view, plan, PLAN_READ_ONLY, LAYER_READ_ONLY, err) &&
+           add_protected(view, plan, PLAN_HIDE, LAYER_HIDDEN, err) &&
+           add_protected(view, plan, PLAN_HIDE_STATE, LAYER_STATE, err);
+}
+
+static bool is_within_kind(const struct view *view, const char *path, enum layer_kind kind)
+{
+    for (size_t i = 0; i < view->count; i++)
+        if (view->layers[i].kind == kind && path_is_within(path, view->layers[i].path))
+            return true;
+    return false;
+}
+
+static bool is_covered(const struct view *view, const char *path)
+{
+    return is_within_kind(view, path, LAYER_PRIVATE) || is_within_kind(view, path, LAYER_HIDDEN);
+}
+
+/* Sockets in a project belong to the project. Those in /tmp or the user's home do not, even when
+ * the command happens to be started there. */
+static bool cwd_is_a_project(struct view *view)
+{
+    const char *home = canonical(view, getenv("HOME"));
+
+    return !path_is_within("/tmp", view->cwd) && !path_is_within("/var/tmp", view->cwd) &&
+           !(home && path_is_within(home, view->cwd));
+}
+
+/* Call before the working directory is kept, so that only exposed paths count as such. */
+static void add_sockets(struct view *view, struct span table)
+{
+    bool project = cwd_is_a_project(view);
+    char name[PATH_MAX];
+    struct stat status;
+
+    for (struct span line; span_next(&table, '\n', &line);) {
+        if (!span_to_string(span_skip(line, span_find(line, SPAN(" /")) + 1), name, sizeof name) ||
+            lstat(name, &status) != 0 || !S_ISSOCK(status.st_mode))
+            continue;
+
+        const char *path = canonical(view, name);
+
+        if (path && !is_within_kind(view, path, LAYER_KEPT) &&
+            !(project && path_is_within(path, view->cwd)))
+            add_layer(view, LAYER_SOCKET, path, path);
+    }
+}
+
+static void add_working_directory(struct view *view)
+{
+    const char *logical = getenv("PWD"), *real = canonical(view, logical);
+
+    add_layer(view, LAYER_KEPT, view->cwd, real && !strcmp(real, view->cwd) ? logical : view->cwd);
+}
+
+static bool check_kept(const struct view *view, const struct layer *kept, struct error *err)
+{
+    const char *what = strcmp(kept->path, view->cwd) ? "the exposed path" : "the working directory";
+
+    if (strcmp(kept->path, "/run") == 0)
+        return fail(err, "%s is /run, which is private to the sandbox; use a path below it", what);
+    for (size_t i = 0; i < view->count; i++) {
+        const struct layer *layer = &view->layers[i];
+
+        if (layer->kind == LAYER_STATE && path_is_within(kept->path, layer->path))
+            return fail(err,
+                        "%s %s is part of keysluice's own state in %s, which stays hidden; use "
+                        "another, or move KEYSLUICE_HOME",
+                        what, kept->path, layer->path);
+        if (layer->kind == LAYER_HIDDEN && strcmp(kept->path, layer->path) == 0)
+            return fail(err, "%s %s is also to be hidden; hide what is inside it instead", what,
+                        kept->path);
+    }
+    return true;
+}
+
+/* Everything that needs the host's view, done before any of it is covered. */
+static bool prepare(struct view *view, struct layer *layer, struct error *err)
+{
+    switch (layer->kind) {
+    case LAYER_PRIVATE:
+    case LAYER_SOCKET:
+        return true;
+    case LAYER_KEPT:
+        if (!check_kept(view, layer, err))
+            return false;
+        if (is_covered(view, layer->path) && (layer->tree = tree_copy(AT_FDCWD, layer->path)) < 0)
+            return fail_errno(err, "cannot keep %s in the sandbox", layer->path);
+        return true;
+    case LAYER_READ_ONLY:
+    case LAYER_HIDDEN:
+    case LAYER_STATE:
+        if (strcmp(layer->path, "/") == 0)
+            return fail(err, "cannot hide /: the command would have no files at all");
+        return stash_pin(view->stash, layer->given) ||
+               fail_errno(err, "cannot keep %s from being swapped", layer->given);
+    }
+    return false;
+}
+
+static bool make_parents(const char *path)
+{
+    struct error ignored = {0};
+    char *parent = path_directory(path);
+    bool ok = file_make_directory(parent, 0755, &ignored);
+
+    free(parent);
+    return ok;
+}
+
+static bool attach_kept(int tree, const char *path)
+{
+    struct stat status;
+
+    if (fstat(tree, &status) != 0 || !make_parents(path))
+        return false;
+    if ((S_ISDIR(status.st_mode) ? mkdir(path, 0755) : mknod(path, S_IFREG, 0)) != 0 &&
+        errno != EEXIST)
+        return false;
+    return tree_attach(tree, AT_FDCWD, path);
+}
+
+static bool apply(struct view *view, struct layer *layer)
+{
+    struct stat status;
+
+    if (layer->kind == LAYER_KEPT)
+        return layer->tree < 0 || attach_kept(layer->tree, layer->path);
+    if (lstat(layer->path, &status) != 0)
+        return errno == ENOENT; /* an earlier layer covers it */
+    if (layer->kind == LAYER_PRIVATE)
+        return tree_attach(tree_new("tmpfs", strcmp(layer->path, "/tmp") ? "755" : "1777"),
+                           AT_FDCWD, layer->path);
+    if (layer->kind == LAYER_READ_ONLY)
+        return !S_ISREG(status.st_mode) ||
+               tree_attach(tree_copy_read_only(AT_FDCWD, layer->path), AT_FDCWD, layer->path);
+    if (!S_ISDIR(status.st_mode))
+        return tree_attach(stash_file(view->stash, SPAN("")), AT_FDCWD, layer->path);
+    layer->tree = tree_new("tmpfs", "755");
+    return layer->tree >= 0 && tree_attach(dup(layer->tree), AT_FDCWD, layer->path);
+}
+
+/* A kept path may have been named through a link that is now covered. */
+static void restore_spelling(const struct layer *layer)
+{
+    if (layer->kind == LAYER_KEPT && access(layer->given, F_OK) != 0 && errno == ENOENT &&
+        make_parents(layer->given) && symlink(layer->path, layer->given) != 0)
+        return; /* it is still there under its canonical name */
+}
+
+/* Programs expect these to exist, and they often lie in /tmp or /run. */
+static void restore_directories(const struct view *view, const struct plan *plan)
+{
+    static const struct span names[] = {SPAN_INIT("HOME="), SPAN_INIT("TMPDIR="),
+                                        SPAN_INIT("XDG_RUNTIME_DIR=")};
+    struct error ignored = {0};
+    struct plan_item item;
+
+    for (size_t at = 0; plan_next(plan, PLAN_VARIABLE, &at, &item);)
+        for (size_t i = 0; i < COUNT_OF(names); i++)
+            if (span_starts(span_of(item.text), names[i]) &&
+                is_within_kind(view, item.text + names[i].len, LAYER_PRIVATE))
+                file_make_directory(item.text + names[i].len, 0700, &ignored);
+}
+
+/* A directory sorts before all that is in it. */
+static int compare_layers(const void *left, const void *right)
+{
+    const struct layer *a = left, *b = right;
+    int order = strcmp(a->path, b->path);
+
+    return order ? order : (int)a->kind - (int)b->kind;
+}
+
+static bool apply_all(struct view *view, struct error *err)
+{
+    qsort(view->layers, view->count, sizeof *view->layers, compare_layers);
+    for (size_t i = 0; i < view->count; i++)
+        if (!prepare(view, &view->layers[i], err))
+            return false;
+    for (size_t i = 0; i < view->count; i++)
+        if (!apply(view, &view->layers[i]))
+            return fail_errno(err, "cannot mount over %s in the sandbox", view->layers[i].path);
+    for (size_t i = 0; i < view->count; i++)
+        restore_spelling(&view->layers[i]);
+
+    /* A write to a hidden directory must fail, not vanish. */
+    for (size_t i = 0; i < view->count; i++) {
+        const struct layer *layer = &view->layers[i];
+
+        if (layer->kind != LAYER_KEPT && layer->tree >= 0 && !tree_set_read_only(layer->tree))
+            return fail_errno(err, "cannot make %s read-only", layer->path);
+    }
+    return true;
+}
+
+static bool collect(struct view *view, const struct plan *plan, struct span host_sockets,
+                    struct error *err)
+{
+    if (!add_plan(view, plan, err))
+        return false;
+    add_sockets(view, host_sockets);
+    add_working_directory(view);
+    for (size_t i = 0; i < COUNT_OF(kept_paths); i++)
+        add_path(view, LAYER_KEPT, kept_paths[i]);
+    for (size_t i = 0; i < COUNT_OF(private_paths); i++) {
+        const char *path = canonical(view, private_paths[i]);
+
+        if (path)
+            add_layer(view, LAYER_PRIVATE, path, path);
+    }
+    return view->count <= VIEW_MAX_LAYERS ||
+           fail(err, "more than %d paths are hidden or exposed; name their directories instead",
+                VIEW_MAX_LAYERS);
+}
+
+bool view_build(const struct plan *plan, struct stash *stash, struct span host_sockets,
+                struct error *err)
+{
+    char cwd[PATH_MAX];
+    struct view view = {.stash = stash, .cwd = cwd};
+    struct plan_item trust;
+    size_t at = 0;
+    int trust_tree = -1;
+
+    if (!getcwd(cwd, sizeof cwd))
+        return fail_errno(err, "cannot find the working directory");
+    if (plan_next(plan, PLAN_TRUST_DIRECTORY, &at, &trust) &&
+        (trust_tree = tree_copy_read_only(AT_FDCWD, trust.text)) < 0)
+        return fail_errno(err, "cannot show %s in the sandbox", trust.text);
+    if (!collect(&view, plan, host_sockets, err) || !apply_all(&view, err))
+        return false;
+    if (trust_tree >= 0 && !attach_kept(trust_tree, PLAN_TRUST_MOUNT))
+        return fail_errno(err, "cannot put the CA in " PLAN_TRUST_MOUNT);
+    restore_directories(&view, plan);
+
+    /* The inherited directory would still be the one underneath, with its neighbours. */
+    return !is_covered(&view, cwd) || chdir(cwd) == 0 ||
+           fail_errno(err, "cannot enter %s in the sandbox", cwd);
+}
