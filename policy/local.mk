@@ -1,0 +1,33 @@
+libkeysluice_a_SOURCES += \
+	base/yaml.c base/yaml.h base/yaml_parse.c \
+	cli/policy_flags.c cli/policy_flags.h \
+	policy/classify.c policy/classify.h \
+	policy/credential.c policy/credential.h policy/credential_text.c \
+	policy/file.c policy/file.h \
+	policy/glob.c policy/glob.h \
+	policy/host.c policy/host.h policy/host_pattern.c \
+	policy/preset.c policy/preset.h \
+	policy/reason.c policy/reason.h
+
+preset_files = \
+	$(srcdir)/policy/presets/anthropic.yaml \
+	$(srcdir)/policy/presets/azure-openai.yaml \
+	$(srcdir)/policy/presets/bedrock.yaml \
+	$(srcdir)/policy/presets/claude-code.yaml \
+	$(srcdir)/policy/presets/crates.yaml \
+	$(srcdir)/policy/presets/gemini.yaml \
+	$(srcdir)/policy/presets/github.yaml \
+	$(srcdir)/policy/presets/go.yaml \
+	$(srcdir)/policy/presets/huggingface.yaml \
+	$(srcdir)/policy/presets/maven.yaml \
+	$(srcdir)/policy/presets/openai.yaml \
+	$(srcdir)/policy/presets/openrouter.yaml \
+	$(srcdir)/policy/presets/pypi.yaml
+
+policy/presets.inc: $(srcdir)/policy/embed-presets $(preset_files)
+	$(AM_V_GEN)$(MKDIR_P) policy && $(SHELL) $(srcdir)/policy/embed-presets $(preset_files) >$@.new
+	$(AM_V_at)mv $@.new $@
+
+BUILT_SOURCES += policy/presets.inc
+CLEANFILES += policy/presets.inc
+EXTRA_DIST += policy/embed-presets $(preset_files)

@@ -1,0 +1,304 @@
+#include "policy/credential.h"
+
+#include "base/fields.h"
+#include "policy/classify.h"
+#include "policy/preset.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static bool is_made_of(struct span text, const char *punctuation)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if (!ascii_is_alnum(text.ptr[i]) && !(text.ptr[i] && strchr(punctuation, text.ptr[i])))
+            return false;
+    return true;
+}
+
+static bool is_printable(struct span text)
+{
+    return is_made_of(text, " !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~");
+}
+
+static bool is_valid_name(const char *name)
+{
+    size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789._-");
+
+    return ascii_is_alnum(name[0]) && !name[len] && len <= CREDENTIAL_NAME_MAX;
+}
+
+static bool take_preset_defaults(struct credential *credential, struct error *err)
+{
+    const struct preset *preset = preset_find(credential->name);
+    struct arena arena = {0};
+    bool ok = !preset || credential_set_yaml(
+                             credential, yaml_get(preset_parse(preset, &arena), "credential"), err);
+
+    arena_free(&arena);
+    return ok;
+}
+
+struct credential *credential_new(const char *name, struct error *err)
+{
+    if (!is_valid_name(name)) {
+        error_set(err, ERROR_USAGE,
+                  "a credential's name is up to 63 lower-case letters, digits, dots, dashes and "
+                  "underscores, and starts with a letter or a digit");
+        return NULL;
+    }
+
+    struct credential *credential = xcalloc(1, sizeof *credential);
+
+    snprintf(credential->name, sizeof credential->name, "%s", name);
+    if (take_preset_defaults(credential, err))
+        return credential;
+    credential_free(credential);
+    return NULL;
+}
+
+struct credential *credential_copy(const struct credential *credential)
+{
+    struct credential *copy = xmalloc(sizeof *copy);
+
+    *copy = *credential;
+    copy->hosts = xcalloc(size_max(1, copy->host_count), sizeof *copy->hosts);
+    for (size_t i = 0; i < copy->host_count; i++)
+        copy->hosts[i] = credential->hosts[i];
+    for (size_t i = 0; i < copy->env_count; i++)
+        copy->env[i] = xstrdup(credential->env[i]);
+    return copy;
+}
+
+static void clear_env(struct credential *credential)
+{
+    while (credential->env_count)
+        free(credential->env[--credential->env_count]);
+}
+
+void credential_free(struct credential *credential)
+{
+    if (!credential)
+        return;
+    clear_env(credential);
+    free(credential->hosts);
+    free(credential);
+}
+
+/* A secret in one of these would break the message, or be logged on its way. */
+static bool is_structural_header(struct span name)
+{
+    static const char *const names[] = {
+        "host",    "content-length", "transfer-encoding",   "connection",       "upgrade", "te",
+        "trailer", "keep-alive",     "proxy-authorization", "proxy-connection", "expect",
+    };
+
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (span_eq_nocase(name, span_of(names[i])))
+            return true;
+    return false;
+}
+
+/* Messages never repeat the value: people paste a key where its description belongs. */
+static bool parse_auth(const char *text, struct auth *auth, struct error *err)
+{
+    struct span kind, name, prefix = {0};
+    bool has_name = span_cut(span_of(text), ':', &kind, &name);
+    bool ok = false;
+
+    *auth = (struct auth){0};
+    if (span_eq_nocase(kind, SPAN("bearer"))) {
+        ok = !has_name;
+    } else if (span_eq_nocase(kind, SPAN("header"))) {
+        auth->kind = AUTH_HEADER;
+        span_cut(name, ':', &name, &prefix);
+        if (is_structural_header(name))
+            return fail_usage(err, "`auth` cannot use a header that HTTP itself needs");
+        ok = field_name_is_valid(name) && is_printable(prefix) && !span_starts(prefix, SPAN(" "));
+    } else if (span_eq_nocase(kind, SPAN("basic"))) {
+        auth->kind = AUTH_BASIC;
+        ok = has_name && is_printable(name) && !span_has(name, ':');
+    } else if (span_eq_nocase(kind, SPAN("query"))) {
+        auth->kind = AUTH_QUERY;
+        ok = name.len && is_made_of(name, "-._~");
+    }
+    if (ok && span_to_string(name, auth->name, sizeof auth->name) &&
+        span_to_string(prefix, auth->prefix, sizeof auth->prefix))
+        return true;
+    return fail_usage(err,
+                      "`auth` must be bearer, header:NAME, header:NAME:PREFIX, basic:USER or "
+                      "query:NAME, in at most %d ASCII characters a part",
+                      CREDENTIAL_TEXT_MAX);
+}
+
+const char *auth_format(const struct auth *auth, char out[AUTH_TEXT_SIZE])
+{
+    static const char *const kinds[] = {"bearer", "header:", "basic:", "query:"};
+
+    snprintf(out, AUTH_TEXT_SIZE, "%s%s%s%s", kinds[auth->kind], auth->name,
+             *auth->prefix ? ":" : "", auth->prefix);
+    return out;
+}
+
+static bool set_switch(bool *out, const char *field, const char *value, const char *off,
+                       const char *on, struct error *err)
+{
+    if (strcmp(value, off) != 0 && strcmp(value, on) != 0)
+        return fail_usage(err, "`%s` must be %s or %s", field, off, on);
+    *out = strcmp(value, on) == 0;
+    return true;
+}
+
+static bool check_type(const char *value, struct error *err)
+{
+    static const char *const later[] = {"aws", "oauth2", "gcp", "github-app"};
+
+    for (size_t i = 0; i < COUNT_OF(later); i++)
+        if (strcmp(value, later[i]) == 0)
+            return fail_usage(err, "type `%s` is not supported in this version; use static", value);
+    return strcmp(value, "static") == 0 || fail_usage(err, "`type` must be static");
+}
+
+bool credential_set(struct credential *credential, const char *field, const char *value,
+                    struct error *err)
+{
+    if (strcmp(field, "auth") == 0)
+        return parse_auth(value, &credential->auth, err);
+    if (strcmp(field, "type") == 0)
+        return check_type(value, err);
+    if (strcmp(field, "shape") == 0)
+        return set_switch(&credential->jwt, field, value, "plain", "jwt", err);
+    if (strcmp(field, "cleartext") == 0)
+        return set_switch(&credential->cleartext, field, value, "false", "true", err);
+    if (strcmp(field, "prefix") != 0)
+        return fail_usage(err, "`%s` is not supported in this version; remove it", field);
+    return (is_made_of(span_of(value), "-._~") &&
+            span_to_string(span_of(value), credential->prefix, sizeof credential->prefix)) ||
+           fail_usage(err, "`prefix` takes up to %d letters, digits and - . _ ~",
+                      CREDENTIAL_TEXT_MAX);
+}
+
+/* Domains where anyone can get a name, though the public suffix list does not say so. */
+static bool is_over_shared_domain(const struct host_pattern *pattern)
+{
+    static const char *const domains[] = {"amazonaws.com", "azure.com", "openai.azure.com"};
+
+    for (size_t i = 0; pattern->kind == HOST_WILDCARD && i < COUNT_OF(domains); i++)
+        if (strcmp(host_pattern_suffix(pattern), domains[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool is_public_range(const struct host_pattern *pattern)
+{
+    struct ip last = pattern->range.ip;
+
+    if (pattern->kind != HOST_RANGE || !strchr(pattern->text, '/'))
+        return false;
+    for (size_t bit = pattern->range.bits; bit < 8 * ip_bytes(&last).len; bit++)
+        last.bytes[bit / 8] |= (uint8_t)(0x80 >> bit % 8);
+    return pattern->range.bits < 7 || address_classify(&last) == ADDRESS_PUBLIC ||
+           address_classify(&pattern->range.ip) == ADDRESS_PUBLIC;
+}
+
+static bool parse_host(const char *text, struct host_pattern *pattern, struct error *err)
+{
+    if (!host_pattern_parse(span_of(text), pattern, err))
+        return false;
+    if (host_pattern_is_open(pattern) || is_over_shared_domain(pattern) || is_public_range(pattern))
+        return fail_usage(err,
+                          "`%s` also matches strangers' hosts, so a secret cannot be bound to "
+                          "it; name the service's own hosts",
+                          pattern->text);
+    return true;
+}
+
+bool credential_set_hosts(struct credential *credential, const char *const *hosts, size_t count,
+                          struct error *err)
+{
+    if (count > CREDENTIAL_MAX_HOSTS)
+        return fail_usage(err, "a credential has at most %d hosts; use a pattern",
+                          CREDENTIAL_MAX_HOSTS);
+
+    struct host_pattern *patterns = xcalloc(size_max(1, count), sizeof *patterns);
+
+    for (size_t i = 0; i < count; i++) {
+        if (!parse_host(hosts[i], &patterns[i], err)) {
+            free(patterns);
+            return false;
+        }
+    }
+    free(credential->hosts);
+    credential->hosts = patterns;
+    credential->host_count = count;
+    return true;
+}
+
+bool credential_set_env(struct credential *credential, const char *const *names, size_t count,
+                        struct error *err)
+{
+    if (count > CREDENTIAL_MAX_ENV)
+        return fail_usage(err, "a credential has at most %d variables", CREDENTIAL_MAX_ENV);
+    for (size_t i = 0; i < count; i++) {
+        struct span name = span_of(names[i]);
+
+        if (!name.len || name.len > CREDENTIAL_TEXT_MAX || ascii_is_digit(name.ptr[0]) ||
+            !is_made_of(name, "_"))
+            return fail_usage(err, "`env` takes a variable's name alone, such as BILLING_KEY");
+    }
+    clear_env(credential);
+    for (size_t i = 0; i < count; i++)
+        credential->env[credential->env_count++] = xstrdup(names[i]);
+    return true;
+}
+
+bool credential_finish(struct credential *credential, struct error *err)
+{
+    if (!credential->host_count)
+        return fail_usage(err,
+                          "credential `%s` has no hosts; name those that its secret may go "
+                          "to, with --host (or `hosts` in the config)",
+                          credential->name);
+    if (credential->env_count)
+        return true;
+
+    char *name =
+        xformat("%s%s_API_KEY", ascii_is_digit(credential->name[0]) ? "_" : "", credential->name);
+
+    for (char *c = name; *c; c++)
+        *c = (char)(ascii_is_alnum(*c) ? ascii_upper(*c) : '_');
+    credential->env[credential->env_count++] = name;
+    return true;
+}
+
+static bool covers_port(const struct credential *credential, size_t host, uint16_t port)
+{
+    uint16_t bound = credential->hosts[host].port;
+
+    return bound ? port == bound : port == 443 || (port == 80 && credential->cleartext);
+}
+
+bool credential_covers(const struct credential *credential, const struct host *host, uint16_t port)
+{
+    for (size_t i = 0; i < credential->host_count; i++)
+        if (covers_port(credential, i, port) && host_pattern_matches(&credential->hosts[i], host))
+            return true;
+    return false;
+}
+
+bool credential_covers_pattern(const struct credential *credential,
+                               const struct host_pattern *pattern, uint16_t port)
+{
+    for (size_t i = 0; i < credential->host_count; i++)
+        if ((!port || covers_port(credential, i, port)) &&
+            host_pattern_contains(&credential->hosts[i], pattern))
+            return true;
+    return false;
+}
+
+bool credential_has_host(const struct credential *credential, const struct host *host)
+{
+    for (size_t i = 0; i < credential->host_count; i++)
+        if (host_pattern_matches(&credential->hosts[i], host))
+            return true;
+    return false;
+}

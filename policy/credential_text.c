@@ -1,0 +1,123 @@
+/* policy/credential_text.c: a credential from YAML, and to and from JSON. */
+#include "policy/credential.h"
+
+#include <jansson.h>
+
+typedef bool list_setter(struct credential *credential, const char *const *items, size_t count,
+                         struct error *err);
+
+static bool set_list(struct credential *credential, const struct yaml_node *map, const char *key,
+                     list_setter *set, struct error *err)
+{
+    const struct yaml_node *list = yaml_get(map, key);
+    const char *items[CREDENTIAL_MAX_HOSTS + 1];
+    size_t count = size_min(yaml_count(list), COUNT_OF(items)); /* one too many, for `set` to see */
+
+    if (!list)
+        return true;
+    for (size_t i = 0; i < count; i++) {
+        if (!yaml_text(yaml_item(list, i), key, &items[i], err))
+            return false;
+        /* Alone first, so that an error points at the item. */
+        if (!set(credential, &items[i], 1, err))
+            return yaml_locate(yaml_item(list, i), err);
+    }
+    return set(credential, items, count, err) || yaml_locate(list, err);
+}
+
+static bool set_text(struct credential *credential, const struct yaml_node *map, const char *key,
+                     struct error *err)
+{
+    const struct yaml_node *node = yaml_get(map, key);
+    const char *text = "";
+
+    if (!node)
+        return true;
+    if (node->kind != YAML_TEXT && !yaml_text(node, key, &text, err))
+        return false;
+    return credential_set(credential, key, node->text, err) || yaml_locate(node, err);
+}
+
+bool credential_set_yaml(struct credential *credential, const struct yaml_node *map,
+                         struct error *err)
+{
+    static const char *const keys[] = {"hosts", "auth",      "env",  "prefix", "shape",
+                                       "type",  "cleartext", "from", NULL};
+    static const char *const later[] = {"api", "budget", NULL};
+
+    return yaml_check_keys(map, "a credential", keys, later, err) &&
+           set_list(credential, map, "hosts", credential_set_hosts, err) &&
+           set_list(credential, map, "env", credential_set_env, err) &&
+           set_text(credential, map, "auth", err) && set_text(credential, map, "prefix", err) &&
+           set_text(credential, map, "shape", err) && set_text(credential, map, "type", err) &&
+           yaml_bool(yaml_get(map, "cleartext"), "cleartext", &credential->cleartext, err);
+}
+
+char *credential_to_json(const struct credential *credential)
+{
+    json_t *hosts = must(json_array());
+    json_t *env = must(json_array());
+    char host[AUTHORITY_SIZE], auth[AUTH_TEXT_SIZE];
+
+    for (size_t i = 0; i < credential->host_count; i++)
+        json_array_append_new(hosts, json_string(host_pattern_format(&credential->hosts[i], host)));
+    for (size_t i = 0; i < credential->env_count; i++)
+        json_array_append_new(env, json_string(credential->env[i]));
+
+    json_t *object = must(
+        json_pack("{ss so ss so ss ss sb}", "name", credential->name, "hosts", hosts, "auth",
+                  auth_format(&credential->auth, auth), "env", env, "prefix", credential->prefix,
+                  "shape", credential->jwt ? "jwt" : "plain", "cleartext", credential->cleartext));
+    char *text = must(json_dumps(object, JSON_COMPACT));
+
+    json_decref(object);
+    return text;
+}
+
+static bool set_array(struct credential *credential, const json_t *array, list_setter *set,
+                      struct error *err)
+{
+    const char *items[CREDENTIAL_MAX_HOSTS + 1];
+    size_t count = size_min(json_array_size(array), COUNT_OF(items));
+
+    for (size_t i = 0; i < count; i++)
+        if (!(items[i] = json_string_value(json_array_get(array, i))))
+            return fail(err, "a stored credential has a list that is not of text");
+    return set(credential, items, count, err);
+}
+
+static struct credential *from_object(json_t *object, struct error *err)
+{
+    const char *name, *auth, *prefix, *shape;
+    json_t *hosts, *env;
+    int cleartext;
+
+    if (json_unpack(object, "{ss so ss so ss ss sb !}", "name", &name, "hosts", &hosts, "auth",
+                    &auth, "env", &env, "prefix", &prefix, "shape", &shape, "cleartext",
+                    &cleartext) != 0) {
+        error_set(err, ERROR_FAILURE, "a stored credential is damaged, or from a newer keysluice");
+        return NULL;
+    }
+
+    struct credential *credential = credential_new(name, err);
+
+    if (credential && set_array(credential, hosts, credential_set_hosts, err) &&
+        set_array(credential, env, credential_set_env, err) &&
+        credential_set(credential, "auth", auth, err) &&
+        credential_set(credential, "prefix", prefix, err) &&
+        credential_set(credential, "shape", shape, err) && credential_finish(credential, err)) {
+        credential->cleartext = cleartext;
+        return credential;
+    }
+    credential_free(credential);
+    return NULL;
+}
+
+struct credential *credential_from_json(struct span json, struct error *err)
+{
+    json_t *object = json_loadb(json.ptr, json.len, JSON_REJECT_DUPLICATES, NULL);
+    struct credential *credential = from_object(object, err);
+
+    json_decref(object);
+    return credential;
+}

@@ -1,0 +1,38 @@
+#include "policy/file.h"
+
+#include "base/file.h"
+#include "policy/policy.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool bad_file(struct error *err)
+{
+    err->kind = ERROR_USAGE;
+    return false;
+}
+
+bool policy_file_read(const char *path, struct buffer *text, struct error *err)
+{
+    text->limit = POLICY_MAX_BYTES;
+    return file_read(path, text, err) || bad_file(err);
+}
+
+bool policy_file_read_discovered(const char *path, struct buffer *text, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat status;
+    bool ok;
+
+    text->limit = POLICY_MAX_BYTES;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        ok = fail_errno(err, "cannot read %s", path);
+    else if (!S_ISREG(status.st_mode))
+        ok = fail(err, "%s is not a regular file; remove it, or pass --policy none", path);
+    else
+        ok = file_read_fd(fd, path, text, err);
+    if (fd >= 0)
+        close(fd);
+    return ok || bad_file(err);
+}

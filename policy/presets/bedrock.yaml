@@ -1,0 +1,51 @@
+about: "Amazon Bedrock inference with a Bedrock API key"
+credential:
+  # Regions are spelt out because bedrock-runtime.*.amazonaws.com also matches an S3 bucket.
+  hosts:
+    - bedrock-runtime.af-south-1.amazonaws.com
+    - bedrock-runtime.ap-east-2.amazonaws.com
+    - bedrock-runtime.ap-northeast-1.amazonaws.com
+    - bedrock-runtime.ap-northeast-2.amazonaws.com
+    - bedrock-runtime.ap-northeast-3.amazonaws.com
+    - bedrock-runtime.ap-south-1.amazonaws.com
+    - bedrock-runtime.ap-south-2.amazonaws.com
+    - bedrock-runtime.ap-southeast-1.amazonaws.com
+    - bedrock-runtime.ap-southeast-2.amazonaws.com
+    - bedrock-runtime.ap-southeast-3.amazonaws.com
+    - bedrock-runtime.ap-southeast-4.amazonaws.com
+    - bedrock-runtime.ap-southeast-5.amazonaws.com
+    - bedrock-runtime.ap-southeast-6.amazonaws.com
+    - bedrock-runtime.ap-southeast-7.amazonaws.com
+    - bedrock-runtime.ca-central-1.amazonaws.com
+    - bedrock-runtime.ca-west-1.amazonaws.com
+    - bedrock-runtime.eu-central-1.amazonaws.com
+    - bedrock-runtime.eu-central-2.amazonaws.com
+    - bedrock-runtime.eu-north-1.amazonaws.com
+    - bedrock-runtime.eu-south-1.amazonaws.com
+    - bedrock-runtime.eu-south-2.amazonaws.com
+    - bedrock-runtime.eu-west-1.amazonaws.com
+    - bedrock-runtime.eu-west-2.amazonaws.com
+    - bedrock-runtime.eu-west-3.amazonaws.com
+    - bedrock-runtime.il-central-1.amazonaws.com
+    - bedrock-runtime.me-central-1.amazonaws.com
+    - bedrock-runtime.me-south-1.amazonaws.com
+    - bedrock-runtime.mx-central-1.amazonaws.com
+    - bedrock-runtime.sa-east-1.amazonaws.com
+    - bedrock-runtime.us-east-1.amazonaws.com
+    - bedrock-runtime.us-east-2.amazonaws.com
+    - bedrock-runtime.us-gov-east-1.amazonaws.com
+    - bedrock-runtime.us-gov-west-1.amazonaws.com
+    - bedrock-runtime.us-west-1.amazonaws.com
+    - bedrock-runtime.us-west-2.amazonaws.com
+  env: [AWS_BEARER_TOKEN_BEDROCK]
+withhold: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN]
+with_key:
+  # A model's ARN holds a slash, hence the two stars.
+  - methods: POST
+    paths:
+      - /model/**/invoke
+      - /model/**/invoke-with-response-stream
+      - /model/**/converse
+      - /model/**/converse-stream
+      - /model/**/count-tokens
+      - /openai/v1/chat/completions

@@ -1,0 +1,11 @@
+about: "Claude Code with a long-lived token from `claude setup-token`"
+credential:
+  hosts: api.anthropic.com
+  env: [CLAUDE_CODE_OAUTH_TOKEN]
+  prefix: sk-ant-oat01-
+# The token endpoint is left out: it would hand the sandbox a real token.
+with_key:
+  - methods: POST
+    paths: [/v1/messages, /v1/messages/count_tokens]
+  - methods: GET
+    paths: [/v1/models, /v1/models/*, /api/hello]

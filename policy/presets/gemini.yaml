@@ -1,0 +1,18 @@
+about: "Gemini API: generation, embeddings, token counts and the model list"
+credential:
+  hosts: generativelanguage.googleapis.com
+  auth: header:x-goog-api-key
+  env: [GEMINI_API_KEY, GOOGLE_API_KEY]
+  prefix: AIza
+with_key:
+  - methods: POST
+    paths:
+      - /v1*/models/*:generateContent
+      - /v1*/models/*:streamGenerateContent
+      - /v1*/models/*:countTokens
+      - /v1*/models/*:embedContent
+      - /v1*/models/*:batchEmbedContents
+      - /v1*/openai/chat/completions
+      - /v1*/openai/embeddings
+  - methods: GET
+    paths: [/v1*/models, /v1*/models/*, /v1*/openai/models, /v1*/openai/models/*]

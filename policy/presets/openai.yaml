@@ -1,0 +1,23 @@
+about: "OpenAI API: responses, chat, embeddings, images, audio and the model list"
+credential:
+  hosts: api.openai.com
+  env: [OPENAI_API_KEY]
+  prefix: sk-proj-
+# Realtime sessions and client secrets are left out: they mint keys.
+with_key:
+  - methods: POST
+    paths:
+      - /v1/responses
+      - /v1/responses/compact
+      - /v1/responses/input_tokens
+      - /v1/responses/*/cancel
+      - /v1/chat/completions
+      - /v1/completions
+      - /v1/embeddings
+      - /v1/moderations
+      - /v1/images/*
+      - /v1/audio/speech
+      - /v1/audio/transcriptions
+      - /v1/audio/translations
+  - methods: GET
+    paths: [/v1/models, /v1/models/*, /v1/responses, /v1/responses/*, /v1/realtime]
