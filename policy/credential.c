@@ -180,7 +180,8 @@ bool credential_set(struct credential *credential, const char *field, const char
 /* Domains where anyone can get a name, though the public suffix list does not say so. */
 static bool is_over_shared_domain(const struct host_pattern *pattern)
 {
-    static const char *const domains[] = {"amazonaws.com", "azure.com", "openai.azure.com"};
+    static const char *const domains[] = {"amazonaws.com", "azure.com", "openai.azure.com",
+                                          "cognitiveservices.azure.com", "services.ai.azure.com"};
 
     for (size_t i = 0; pattern->kind == HOST_WILDCARD && i < COUNT_OF(domains); i++)
         if (strcmp(host_pattern_suffix(pattern), domains[i]) == 0)

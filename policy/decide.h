@@ -76,7 +76,10 @@ struct decision {
     /* What a refusal is about, for policy_hint() and policy_detail(). */
     const struct credential *about;
     struct ip address;
-    bool grantable; /* `addresses` could grant it */
+    bool grantable;    /* `addresses` could grant it */
+    bool opaque;       /* a deny rule matched because a relay hides what it asks about */
+    bool overfull;     /* more than DECISION_MAX_RATES rates match */
+    enum reach wanted; /* what the connection speaks, where known; a caller may set it */
 };
 
 /* Where an origin could read the path or the method in several ways, every reading must give the

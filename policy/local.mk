@@ -6,6 +6,14 @@ libkeysluice_a_SOURCES += \
 	policy/file.c policy/file.h \
 	policy/glob.c policy/glob.h \
 	policy/host.c policy/host.h policy/host_pattern.c \
+	policy/decide.c policy/decide.h \
+	policy/example.c policy/example.h \
+	policy/index.c policy/index.h \
+	policy/load.c policy/load.h policy/load_keys.c policy/load_rule.c policy/load_use.c \
+	policy/match.c policy/rule.h \
+	policy/path.c policy/path.h \
+	policy/policy.c policy/policy.h \
+	policy/refusal.c policy/refusal.h \
 	policy/preset.c policy/preset.h \
 	policy/reason.c policy/reason.h
 

@@ -2,7 +2,7 @@ about: "Azure OpenAI: inference and the model list, on your own resource"
 # Anyone can create a resource under this domain, so a policy cannot choose one. The key's owner
 # does, with `secret set azure-openai --host RESOURCE.openai.azure.com` or with the variable.
 tenant:
-  host: "*.openai.azure.com"
+  host: ["*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"]
   variable: AZURE_OPENAI_ENDPOINT
 credential:
   auth: header:api-key

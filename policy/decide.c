@@ -1,0 +1,422 @@
+#include "policy/decide.h"
+
+#include "policy/classify.h"
+#include "policy/load.h"
+#include "policy/path.h"
+
+/* What stays the same while a request is judged under each of its readings. */
+struct trial {
+    const struct policy *policy;
+    const struct request *request;
+    struct span query;
+    const struct ip *address; /* once it is known */
+    uint64_t shown;           /* credentials whose placeholder is in a key place */
+    uint64_t replaced;        /* credentials whose `use` gives way to own rules on this host */
+    bool guarded;             /* the host has a credential */
+
+    /* Gathered over all readings. */
+    struct rule_limits limits;
+    bool too_many_rates, path_matters, address_refused, cookies_refused;
+};
+
+/* One method and one reading of the path, or one kind of connection, and the rules it matched. */
+struct reading {
+    struct trial *trial;
+    enum reach protocol;
+    struct span method, path;
+    bool reread;
+
+    const struct rule *deny, *allow;
+    uint64_t credentials;
+    bool host_allowed, foreign_allowed, address_granted;
+};
+
+static struct decision denial(enum reason reason, const struct rule *rule)
+{
+    return (struct decision){.reason = reason, .rule = rule ? rule->name : NULL};
+}
+
+static struct decision denial_about(enum reason reason, const struct rule *rule,
+                                    const struct credential *about)
+{
+    struct decision decision = denial(reason, rule);
+
+    decision.about = about;
+    return decision;
+}
+
+static const struct credential *credential_of(const struct trial *trial, const struct rule *rule)
+{
+    bool present = rule->credential && !(trial->policy->omitted & credential_bit(rule->credential));
+
+    return present ? rule->credential : NULL;
+}
+
+static void add_limits(struct trial *trial, const struct rule *rule)
+{
+    struct rule_limits *limits = &trial->limits;
+
+    if (rule->has_max_upload &&
+        (!limits->max_upload_rule || rule->max_upload < limits->max_upload)) {
+        limits->max_upload = rule->max_upload;
+        limits->max_upload_rule = rule->name;
+    }
+    if (!rule->rate)
+        return;
+    for (size_t i = 0; i < limits->rate_count; i++)
+        if (limits->rates[i]->key == rule->rate->key)
+            return;
+    if (limits->rate_count == DECISION_MAX_RATES)
+        trial->too_many_rates = true;
+    else
+        limits->rates[limits->rate_count++] = rule->rate;
+}
+
+/* A rule with a credential wins over one without, and the placeholder picks between two. */
+static int rank(const struct trial *trial, const struct rule *rule)
+{
+    const struct credential *credential = credential_of(trial, rule);
+
+    return credential ? 1 + ((trial->shown & credential_bit(credential)) != 0) : 0;
+}
+
+static void note_allow(struct reading *reading, const struct rule *rule,
+                       const struct host_pattern *host)
+{
+    struct trial *trial = reading->trial;
+    int better = reading->allow ? rank(trial, rule) - rank(trial, reading->allow) : 1;
+
+    if (better > 0 || (better == 0 && rule->order < reading->allow->order))
+        reading->allow = rule;
+    if (credential_of(trial, rule))
+        reading->credentials |= credential_bit(rule->credential);
+    reading->foreign_allowed |= rule->allows_foreign;
+    reading->address_granted |= trial->address && rule_grants(rule, host, trial->address);
+    add_limits(trial, rule);
+}
+
+static void note_deny(struct reading *reading, const struct rule *rule)
+{
+    if (!reading->deny || rule->order < reading->deny->order)
+        reading->deny = rule;
+}
+
+static bool matches_request(const struct reading *reading, const struct rule *rule)
+{
+    struct trial *trial = reading->trial;
+    const struct request *request = trial->request;
+
+    if (rule_is_relay(rule) || (request->websocket && rule->refuses_websocket))
+        return false;
+    if (!rule->denies && rule->scheme == (request->secure ? SCHEME_HTTP : SCHEME_HTTPS))
+        return false;
+    if (!rule_matches_method(rule, reading->method) || !rule_matches_query(rule, trial->query))
+        return false;
+    trial->path_matters |= rule->paths.count || rule->except.count;
+    return rule_matches_path(rule, reading->path, reading->reread);
+}
+
+/* What a relay carries cannot be seen, so a deny rule about requests stops it too. One that says
+ * `protocol: http` and names no port leaves the ports of other protocols alone. */
+static bool denies_connection(const struct reading *reading, const struct rule *rule,
+                              const struct host_pattern *host)
+{
+    uint16_t port = reading->trial->request->port;
+
+    if (reading->protocol == REACH_HTTP)
+        return !rule_is_relay(rule) && !rule_is_selective(rule);
+    if (rule->protocol == REACH_HTTP)
+        return port == 443 || port == 80 || host->port || rule->port_count;
+    return rule->protocol != REACH_TCP || reading->protocol == REACH_TCP;
+}
+
+static void consider(void *context, const struct rule *rule, const struct host_pattern *host)
+{
+    struct reading *reading = context;
+    const struct trial *trial = reading->trial;
+    bool is_request = reading->method.len > 0;
+
+    if ((rule->yields_to & trial->replaced) || !rule_has_port(rule, host, trial->request->port))
+        return;
+    if (rule->denies) {
+        if (is_request ? matches_request(reading, rule) : denies_connection(reading, rule, host))
+            note_deny(reading, rule);
+    } else if (rule->protocol == reading->protocol) {
+        reading->host_allowed = true;
+        if (!is_request || matches_request(reading, rule))
+            note_allow(reading, rule, host);
+    }
+}
+
+static void match_rules(struct reading *reading)
+{
+    const struct trial *trial = reading->trial;
+
+    index_visit(&trial->policy->index, trial->request->host, consider, reading);
+    if (trial->address)
+        index_visit_denied(&trial->policy->index, trial->address, consider, reading);
+}
+
+static struct decision permission(const struct reading *reading,
+                                  const struct credential *credential)
+{
+    reading->trial->address_refused |= !reading->address_granted;
+    reading->trial->cookies_refused |= !reading->foreign_allowed;
+    return (struct decision){.verdict = VERDICT_ALLOW,
+                             .reason = REASON_OK,
+                             .reach = reading->protocol,
+                             .rule = reading->allow->name,
+                             .credential = credential};
+}
+
+/* For a request that an allow rule matched. */
+static struct decision judge_keys(const struct reading *reading)
+{
+    const struct trial *trial = reading->trial;
+    const struct request *request = trial->request;
+    const struct rule *rule = reading->allow;
+    const struct credential *credential = credential_of(trial, rule);
+    uint64_t choices = trial->shown ? trial->shown : reading->credentials;
+
+    for (size_t i = 0; i < request->shown_count; i++)
+        if (!(reading->credentials & credential_bit(request->shown[i])))
+            return denial_about(REASON_CREDENTIAL_NOT_ALLOWED, rule, request->shown[i]);
+    if (request->foreign && trial->guarded && !reading->foreign_allowed)
+        return denial_about(REASON_FOREIGN_CREDENTIAL, rule, credential);
+    if (!credential || (request->foreign && !trial->shown))
+        return permission(reading, NULL);
+    if (choices & (choices - 1))
+        return denial_about(REASON_AMBIGUOUS_CREDENTIAL, rule, credential);
+    if (!request->secure && !credential->cleartext)
+        return denial_about(REASON_CREDENTIAL_NEEDS_TLS, rule, credential);
+    if (!credential_covers(credential, request->host, request->port))
+        return denial_about(REASON_CREDENTIAL_NOT_ALLOWED, rule, credential);
+    return permission(reading, credential);
+}
+
+static struct decision judge_reading(struct trial *trial, struct span method, struct span path,
+                                     bool reread)
+{
+    struct reading reading = {trial, REACH_HTTP, method, path, .reread = reread};
+
+    match_rules(&reading);
+    if (reading.deny)
+        return denial(REASON_DENIED_BY_RULE, reading.deny);
+    if (reading.allow)
+        return judge_keys(&reading);
+    return denial(reading.host_allowed ? REASON_REQUEST_NOT_ALLOWED : REASON_HOST_NOT_ALLOWED,
+                  NULL);
+}
+
+/* Out of line, so that a plain path does not pay for the stack. */
+__attribute__((noinline)) static struct decision judge_other_readings(struct trial *trial,
+                                                                      struct span method,
+                                                                      struct span path,
+                                                                      struct decision as_sent)
+{
+    struct path_readings readings;
+
+    if (!path_read(path, &readings))
+        return as_sent.verdict == VERDICT_ALLOW ? denial(REASON_AMBIGUOUS_PATH, NULL) : as_sent;
+    for (size_t i = 1; i < readings.count; i++) {
+        struct decision other = judge_reading(trial, method, readings.items[i], true);
+
+        if (other.verdict != as_sent.verdict || other.credential != as_sent.credential)
+            return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .rule = other.rule};
+    }
+    return as_sent;
+}
+
+static struct decision judge_method(struct trial *trial, struct span method)
+{
+    struct span path = request_path(trial->request);
+    struct decision decision = judge_reading(trial, method, path, false);
+
+    if (decision.reason != REASON_DENIED_BY_RULE && trial->path_matters &&
+        path_may_be_ambiguous(path))
+        return judge_other_readings(trial, method, path, decision);
+    return decision;
+}
+
+static struct decision with_limits(const struct trial *trial, struct decision decision)
+{
+    if (trial->too_many_rates)
+        return (struct decision){
+            .reason = REASON_RATE_LIMITED, .rule = decision.rule, .overfull = true};
+    decision.limits = trial->limits;
+    return decision;
+}
+
+static struct decision judge_request(struct trial *trial)
+{
+    struct span methods[REQUEST_MAX_METHODS];
+    size_t count = request_methods(trial->request, methods);
+
+    if (!count || !methods[0].len)
+        return denial(REASON_BAD_REQUEST, NULL);
+
+    struct decision decision = judge_method(trial, methods[0]);
+
+    for (size_t i = 1; i < count && decision.verdict == VERDICT_ALLOW; i++) {
+        struct decision other = judge_method(trial, methods[i]);
+
+        if (other.verdict != VERDICT_ALLOW)
+            return other;
+        if (other.credential != decision.credential)
+            return (struct decision){.reason = REASON_AMBIGUOUS_CREDENTIAL, .rule = other.rule};
+    }
+    if (decision.verdict != VERDICT_ALLOW)
+        return decision;
+    decision.drop_cookies = trial->guarded && trial->cookies_refused;
+    return with_limits(trial, decision);
+}
+
+static const struct credential *covering_credential(const struct trial *trial)
+{
+    const struct policy *policy = trial->policy;
+
+    for (size_t i = 0; i < policy->credential_count; i++)
+        if (!(policy->omitted & credential_bit(policy->credentials[i])) &&
+            credential_covers(policy->credentials[i], trial->request->host, trial->request->port))
+            return policy->credentials[i];
+    return NULL;
+}
+
+static struct decision judge_relay(struct trial *trial, enum reach protocol)
+{
+    struct reading reading = {.trial = trial, .protocol = protocol};
+    const struct credential *credential = covering_credential(trial);
+
+    trial->limits = (struct rule_limits){0};
+    trial->too_many_rates = false;
+    match_rules(&reading);
+    if (!reading.allow)
+        return denial(REASON_HOST_NOT_ALLOWED, NULL);
+    if (reading.deny) {
+        struct decision decision = denial(REASON_DENIED_BY_RULE, reading.deny);
+
+        decision.opaque = rule_is_selective(reading.deny);
+        return decision;
+    }
+    if (credential)
+        return denial_about(REASON_REQUEST_NOT_ALLOWED, NULL, credential);
+    return with_limits(trial, permission(&reading, NULL));
+}
+
+/* HTTP comes first, so that no relay goes around a rule that looks inside. */
+static struct decision judge_connection(struct trial *trial)
+{
+    struct reading http = {.trial = trial, .protocol = REACH_HTTP};
+
+    match_rules(&http);
+    if (http.allow && !http.deny)
+        return permission(&http, NULL);
+    if (!http.allow) {
+        struct decision tcp = judge_relay(trial, REACH_TCP);
+
+        if (tcp.verdict == VERDICT_ALLOW)
+            return tcp;
+
+        struct decision tls = judge_relay(trial, REACH_TLS);
+
+        if (tls.reason != REASON_HOST_NOT_ALLOWED)
+            return tls;
+        if (tcp.reason != REASON_HOST_NOT_ALLOWED)
+            return tcp;
+    }
+    return denial(http.deny ? REASON_DENIED_BY_RULE : REASON_HOST_NOT_ALLOWED, http.deny);
+}
+
+static void note_own_credential(void *context, const struct rule *rule,
+                                const struct host_pattern *host)
+{
+    (void)host;
+    if (rule->credential && !rule->from_use)
+        *(uint64_t *)context |= credential_bit(rule->credential);
+}
+
+static struct trial open_trial(const struct policy *policy, const struct request *request)
+{
+    struct trial trial = {policy, request, request_query(request),
+                          .guarded = policy_guards_host(policy, request->host)};
+
+    for (size_t i = 0; i < request->shown_count; i++)
+        trial.shown |= credential_bit(request->shown[i]);
+    if (policy->used & policy->named)
+        index_visit(&policy->index, request->host, note_own_credential, &trial.replaced);
+    return trial;
+}
+
+struct decision policy_decide(const struct policy *policy, const struct request *request)
+{
+    struct trial trial = open_trial(policy, request);
+
+    return judge_request(&trial);
+}
+
+struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port)
+{
+    struct request request = {.host = host, .port = port};
+    struct trial trial = open_trial(policy, &request);
+
+    return judge_connection(&trial);
+}
+
+static enum address_class class_of(const struct ip *ip, enum address_source source)
+{
+    if (source == ADDRESS_RESOLVED)
+        return address_classify(ip);
+    return source == ADDRESS_PINNED ? ADDRESS_PUBLIC : ADDRESS_LOCAL;
+}
+
+bool policy_decide_address(const struct policy *policy, const struct request *request,
+                           struct decision *decision, const struct ip *ip,
+                           enum address_source source)
+{
+    enum address_class class = class_of(ip, source);
+
+    if (decision->verdict != VERDICT_ALLOW)
+        return false;
+    if (class == ADDRESS_PUBLIC && !policy->index.denies_ranges)
+        return true;
+
+    struct trial trial = open_trial(policy, request);
+
+    trial.address = ip;
+
+    struct decision again = request->method.len ? judge_request(&trial) : judge_connection(&trial);
+
+    if (again.verdict != VERDICT_ALLOW) {
+        *decision = again;
+    } else if (class == ADDRESS_LOCAL || (class == ADDRESS_PRIVATE && trial.address_refused)) {
+        *decision = (struct decision){.reason = REASON_NON_PUBLIC_ADDRESS,
+                                      .rule = decision->rule,
+                                      .address = *ip,
+                                      .grantable = class == ADDRESS_PRIVATE,
+                                      .wanted = again.reach};
+    }
+    return decision->verdict == VERDICT_ALLOW;
+}
+
+static void note_allowed(void *context, const struct rule *rule, const struct host_pattern *host)
+{
+    (void)host;
+    *(bool *)context |= !rule->denies;
+}
+
+bool policy_knows_host(const struct policy *policy, const struct host *host)
+{
+    bool known = false;
+
+    index_visit(&policy->index, host, note_allowed, &known);
+    return known;
+}
+
+bool policy_guards_host(const struct policy *policy, const struct host *host)
+{
+    for (size_t i = 0; i < policy->credential_count; i++)
+        if (!(policy->omitted & credential_bit(policy->credentials[i])) &&
+            credential_has_host(policy->credentials[i], host))
+            return true;
+    return false;
+}

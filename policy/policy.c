@@ -1,0 +1,76 @@
+#include "policy/policy.h"
+
+#include "policy/load.h"
+
+#include <stdlib.h>
+
+void policy_free(struct policy *policy)
+{
+    if (!policy)
+        return;
+    for (size_t i = 0; i < policy->credential_count; i++)
+        credential_free(policy->credentials[i]);
+    index_free(&policy->index);
+    arena_free(&policy->arena);
+    free(policy);
+}
+
+size_t policy_credential_count(const struct policy *policy)
+{
+    return policy->credential_count;
+}
+
+const struct credential *policy_credential(const struct policy *policy, size_t index)
+{
+    return policy->credentials[index];
+}
+
+void policy_omit_credential(struct policy *policy, size_t index)
+{
+    policy->omitted |= credential_bit(policy->credentials[index]);
+}
+
+size_t policy_hide_count(const struct policy *policy)
+{
+    return policy->hidden_count;
+}
+
+const char *policy_hide(const struct policy *policy, size_t index)
+{
+    return policy->hidden[index];
+}
+
+size_t policy_git_setting_count(const struct policy *policy)
+{
+    return policy->git_setting_count;
+}
+
+const struct git_setting *policy_git_setting(const struct policy *policy, size_t index)
+{
+    return &policy->git_settings[index];
+}
+
+size_t policy_ports(const struct policy *policy, uint16_t *ports, size_t max)
+{
+    uint16_t *last_from = xcalloc(UINT16_MAX + 1, sizeof *last_from); /* by a range's first port */
+    size_t count = 0;
+
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = policy->rules[i];
+
+        for (size_t k = 0; !rule->denies && k < rule->host_count; k++) {
+            struct port_range room;
+            struct port_ranges ranges = rule_ports(rule, &rule->hosts[k], &room);
+
+            for (const struct port_range *r = ranges.items; r < ranges.items + ranges.count; r++)
+                last_from[r->first] = (uint16_t)size_max(last_from[r->first], r->last);
+        }
+    }
+    for (size_t port = 1, until = 0; port <= UINT16_MAX; port++) {
+        until = size_max(until, last_from[port]);
+        if (port <= until && count++ < max)
+            ports[count - 1] = (uint16_t)port;
+    }
+    free(last_from);
+    return count;
+}

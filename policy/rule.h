@@ -1,0 +1,102 @@
+/* policy/rule.h: one rule as loaded, and whether it matches. Private to policy/. */
+#pragma once
+
+#include "policy/decide.h"
+
+enum {
+    RULE_MAX_ITEMS = 10000, /* in any one list but `host` */
+    REQUEST_MAX_METHODS = 8,
+};
+
+struct spans {
+    struct span *items;
+    size_t count;
+};
+
+struct port_range {
+    uint16_t first, last;
+};
+
+struct query_test {
+    struct span name;
+    struct spans patterns;
+};
+
+enum rule_scheme {
+    SCHEME_ANY,
+    SCHEME_HTTPS,
+    SCHEME_HTTP
+};
+
+/* An empty list means the key's default. */
+struct rule {
+    const char *name;
+    struct yaml_node place; /* only where it was written */
+    size_t order;           /* of two matching rules, the earlier is the one reported */
+    bool denies, from_use;
+
+    struct host_pattern *hosts;
+    size_t host_count;
+    struct port_range *ports;
+    size_t port_count;
+    enum reach protocol; /* REACH_DENIED in a deny rule that covers them all */
+    enum rule_scheme scheme;
+
+    struct spans methods, paths;
+    struct spans reread_paths; /* other readings of `paths`, for other readings of a request */
+    struct spans except;       /* paths that a preset leaves out */
+    struct query_test *query;
+    size_t query_count;
+    bool refuses_websocket;
+
+    const struct credential *credential;
+    uint64_t yields_to; /* from `use`: the bit of the credential whose own rules replace this one */
+    bool allows_foreign;
+    struct cidr *addresses;
+    size_t address_count;
+    struct rate *rate;
+    bool has_max_upload;
+    uint64_t max_upload;
+};
+
+static inline uint64_t credential_bit(const struct credential *credential)
+{
+    return UINT64_C(1) << credential->index;
+}
+
+static inline bool rule_is_relay(const struct rule *rule)
+{
+    return rule->protocol == REACH_TLS || rule->protocol == REACH_TCP;
+}
+
+/* Whether it looks inside requests. */
+static inline bool rule_is_selective(const struct rule *rule)
+{
+    return rule->methods.count || rule->paths.count || rule->query_count;
+}
+
+/* The ports that the rule gives one of its hosts, defaults included. `room` may be used. */
+struct port_ranges {
+    const struct port_range *items;
+    size_t count;
+};
+struct port_ranges rule_ports(const struct rule *rule, const struct host_pattern *host,
+                              struct port_range *room);
+bool rule_has_port(const struct rule *rule, const struct host_pattern *host, uint16_t port);
+
+bool rule_matches_method(const struct rule *rule, struct span method);
+bool rule_matches_query(const struct rule *rule, struct span query);
+/* `reread` is set for any reading but the path as sent. */
+bool rule_matches_path(const struct rule *rule, struct span path, bool reread);
+/* Whether the rule lets its hosts resolve to this private address. */
+bool rule_grants(const struct rule *rule, const struct host_pattern *host, const struct ip *ip);
+
+struct span request_path(const struct request *request);
+struct span request_query(const struct request *request);
+/* The method, and each that a header or `_method` asks for instead. 0 if there are too many. */
+size_t request_methods(const struct request *request, struct span methods[REQUEST_MAX_METHODS]);
+
+/* RFC 9110, PATCH, QUERY and WebDAV. */
+bool method_is_known(struct span method);
+/* TRACE and its twin, which answer with the request, key included. */
+bool method_echoes(struct span method);
