@@ -9,6 +9,7 @@
 
 enum {
     CA_MAX_DOMAINS = 256,
+    CA_DATE_SIZE = 16,
 };
 
 struct ca;
@@ -21,6 +22,7 @@ struct ca *ca_create(const char *const *domains, size_t count, int64_t now_ms, s
  * encrypted needs `passphrase`, which is otherwise NULL. */
 struct ca *ca_import(struct span certificates, const struct secret *key,
                      const struct secret *passphrase, int64_t now_ms, struct error *err);
+bool ca_key_is_encrypted(const struct secret *key);
 
 /* The stored form: DER certificates back to back, the CA's own first; and its key, for the caller
  * to free. */
@@ -34,7 +36,13 @@ void ca_free(struct ca *ca); /* NULL is fine */
 X509 *ca_certificate(const struct ca *ca);
 EVP_PKEY *ca_key(const struct ca *ca);
 
+/* The chain less its root, which is what follows a leaf in a handshake. */
+struct span ca_intermediates(const struct ca *ca);
+
 int64_t ca_expires_ms(const struct ca *ca);
+
+/* YYYY-MM-DD, in UTC. Returns `out`. */
+const char *ca_format_date(int64_t ms, char out[CA_DATE_SIZE]);
 
 enum ca_health {
     CA_EXPIRED,  /* or not valid yet: nothing can be minted */

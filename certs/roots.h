@@ -4,9 +4,14 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/buffer.h"
 #include "base/error.h"
 
 #include <openssl/types.h>
+
+enum {
+    ROOTS_MAX_SIZE = 16 << 20, /* the system's PEM file */
+};
 
 /* For the caller to free. A system root is parsed only when a chain names it: parsing them all
  * takes 50 ms. `extra_roots` is PEM text, and may be empty. */
@@ -20,6 +25,9 @@ const char *const *roots_paths(struct arena *arena);
 
 /* The PEM file of all the roots, or NULL if this machine has none. */
 const char *roots_bundle_path(void);
+
+/* Appends that file's certificates as DER, back to back. */
+bool roots_read_system(struct buffer *der, struct error *err);
 
 /* Where distributions keep that file, whether or not it exists here. Ends with NULL. */
 const char *const *roots_usual_bundles(void);

@@ -14,9 +14,8 @@ enum {
 /* `from: {env: VAR}`. An empty variable counts as unset. */
 struct secret *source_from_env(const char *variable, struct error *err);
 
-/* `from: {file: PATH}`, and standard input. A byte-order mark and one last line end are dropped. */
+/* `from: {file: PATH}`. Here and in a variable, white space around the value is dropped. */
 struct secret *source_from_file(const char *path, struct error *err);
-struct secret *source_from_fd(int fd, const char *name, struct error *err);
 
 /* The first of a preset's variables that is set here, for `source_from_env`; or NULL. */
 const char *source_preset_variable(const struct credential *credential);
@@ -29,5 +28,9 @@ bool source_check(const struct secret *secret, const char *name, struct error *e
 struct secret *source_read_fd(int fd, const char *name, struct error *err);
 struct secret *source_read_file(const char *path, struct error *err);
 
-/* Drops a byte-order mark and one last line end. */
-void source_tidy(struct secret *secret);
+/* Whether nothing has this name. A broken link is something, and so is what cannot be looked at. */
+bool source_is_absent(const char *path);
+
+/* Both drop a byte-order mark; then one last line end, or all white space at either end. */
+void source_chomp(struct secret *secret);
+void source_trim(struct secret *secret);

@@ -1,7 +1,8 @@
 /* vault/token.h: what a sandbox shows to say who it is.
  *
  * A token is `kstk` and URL-safe base64, so it serves as a proxy password in a URL, as a SOCKS5
- * password and as an API key. It holds its claims in the clear, and a MAC under the sandbox's key. */
+ * password and as an API key. It holds its claims in the clear, and a MAC under the sandbox's key.
+ */
 #pragma once
 
 #include "base/secret.h"

@@ -27,7 +27,8 @@ struct vault;
 struct vault *vault_open(const struct vault_paths *paths, struct error *err);
 void vault_close(struct vault *vault); /* NULL is fine */
 
-/* Reads the file again, and never prompts. On failure the old content stays. */
+/* Reads the file again, and never prompts. On failure the old content stays. A file with another
+ * root key is a failure, since every placeholder and token would change. */
 bool vault_reload(struct vault *vault, struct error *err);
 
 /* These two never change: not with the lock, and not through a backup. */

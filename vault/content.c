@@ -1,0 +1,166 @@
+#include "vault/content.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+
+#include <sodium.h>
+
+static const char *const key_names[] = {"root", "audit"};
+
+static bool is_whole(const struct records *records)
+{
+    for (size_t i = 0; i < COUNT_OF(key_names); i++) {
+        const struct record *key = records_find(records, RECORD_KEY, key_names[i]);
+
+        if (!key || secret_len(key->secret) != VAULT_KEY_SIZE)
+            return false;
+    }
+    return records_find(records, RECORD_CA, "") != NULL;
+}
+
+bool content_decode(struct records *records, const struct secret *content, const char *path,
+                    struct error *err)
+{
+    if (records_decode(records, content) && is_whole(records))
+        return true;
+    records_free(records);
+    return fail_usage(err, "%s is damaged: it unlocks, but its content is not a vault's", path);
+}
+
+bool content_write(const struct records *records, const struct seal_key *key, const char *path,
+                   struct error *err)
+{
+    struct secret *content = records_encode(records, err);
+    struct buffer file = {0};
+
+    if (!content)
+        return false;
+    seal(key, content, &file);
+    secret_free(content);
+
+    bool written = file_replace(path, buffer_span(&file), 0600, FILE_DURABLE, err);
+
+    buffer_free(&file);
+    return written;
+}
+
+bool content_put_ca(struct records *records, const struct ca *ca, struct error *err)
+{
+    struct secret *key = ca_export_key(ca);
+
+    if (!key)
+        return fail(err, "cannot encode the CA's key");
+    records_put(records, RECORD_CA, "", ca_chain(ca), secret_reveal(key));
+    secret_free(key);
+    return true;
+}
+
+bool content_create(struct records *records, struct error *err)
+{
+    struct secret *key = secret_alloc(VAULT_KEY_SIZE);
+
+    for (size_t i = 0; i < COUNT_OF(key_names); i++) {
+        randombytes_buf(secret_writable(key), VAULT_KEY_SIZE);
+        records_put(records, RECORD_KEY, key_names[i], SPAN(""), secret_reveal(key));
+    }
+    secret_free(key);
+
+    struct ca *ca = ca_create(NULL, 0, clock_wall_ms(), err);
+    bool done = ca && content_put_ca(records, ca, err);
+
+    ca_free(ca);
+    return done;
+}
+
+const struct secret *vault_root_key(const struct vault *vault)
+{
+    return records_find(vault_content(vault), RECORD_KEY, "root")->secret;
+}
+
+const struct secret *vault_audit_seed(const struct vault *vault)
+{
+    return records_find(vault_content(vault), RECORD_KEY, "audit")->secret;
+}
+
+struct ca *vault_ca(const struct vault *vault, struct error *err)
+{
+    const struct record *record = records_find(vault_content(vault), RECORD_CA, "");
+
+    return ca_load(record->public, record->secret, err);
+}
+
+static bool edit_ca(struct records *records, void *ca, struct error *err)
+{
+    return content_put_ca(records, ca, err);
+}
+
+bool vault_set_ca(struct vault *vault, const struct ca *ca, struct error *err)
+{
+    return vault_change(vault, edit_ca, (void *)ca, err);
+}
+
+const char *vault_name_at(const struct vault *vault, size_t index)
+{
+    const struct record *record = records_at(vault_content(vault), RECORD_CREDENTIAL, index);
+
+    return record ? record->name : NULL;
+}
+
+const struct secret *vault_secret(const struct vault *vault, const char *name)
+{
+    const struct record *record = records_find(vault_content(vault), RECORD_CREDENTIAL, name);
+
+    return record ? record->secret : NULL;
+}
+
+static bool fail_unknown(const char *name, struct error *err)
+{
+    return fail(err, "the vault has no secret named %s; see `keysluice secret list`", name);
+}
+
+/* Fields are parsed one credential at a time, so that one which only a later release understands
+ * costs that credential alone. */
+struct credential *vault_credential(const struct vault *vault, const char *name, struct error *err)
+{
+    const struct record *record = records_find(vault_content(vault), RECORD_CREDENTIAL, name);
+
+    if (!record) {
+        fail_unknown(name, err);
+        return NULL;
+    }
+
+    struct credential *credential = credential_from_json(record->public, err);
+
+    if (!credential)
+        error_prefix(err, "cannot use the stored credential %s", name);
+    return credential;
+}
+
+static bool edit_set(struct records *records, void *record, struct error *err)
+{
+    (void)err;
+    records_put_copy(records, record);
+    return true;
+}
+
+bool vault_set(struct vault *vault, const struct credential *credential,
+               const struct secret *secret, struct error *err)
+{
+    char *fields = credential_to_json(credential);
+    struct record record = {RECORD_CREDENTIAL, (char *)credential->name, span_of(fields),
+                            (struct secret *)secret};
+    bool done = vault_change(vault, edit_set, &record, err);
+
+    free(fields);
+    return done;
+}
+
+static bool edit_remove(struct records *records, void *name, struct error *err)
+{
+    return records_remove(records, RECORD_CREDENTIAL, name) || fail_unknown(name, err);
+}
+
+bool vault_remove(struct vault *vault, const char *name, struct error *err)
+{
+    return vault_change(vault, edit_remove, (void *)name, err);
+}

@@ -1,0 +1,134 @@
+#include "vault/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct secret *source_read_fd(int fd, const char *name, struct error *err)
+{
+    struct secret *room = secret_alloc(SOURCE_MAX_SIZE + 1), *secret = NULL;
+    size_t len = 0;
+    ssize_t n;
+
+    do {
+        n = TEMP_FAILURE_RETRY(read(fd, secret_writable(room) + len, secret_len(room) - len));
+        len += n > 0 ? (size_t)n : 0;
+    } while (n > 0 && len <= SOURCE_MAX_SIZE);
+    if (n < 0)
+        error_set_errno(err, "cannot read %s", name);
+    else if (len > SOURCE_MAX_SIZE)
+        error_set(err, ERROR_USAGE, "%s is longer than the limit of %d KiB", name,
+                  SOURCE_MAX_SIZE >> 10);
+    else
+        secret = secret_new(span_take(secret_reveal(room), len));
+    secret_free(room);
+    return secret;
+}
+
+struct secret *source_read_file(const char *path, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+    if (fd < 0) {
+        error_set_errno(err, "cannot read %s", path);
+        return NULL;
+    }
+
+    struct secret *secret = source_read_fd(fd, path, err);
+
+    close(fd);
+    return secret;
+}
+
+bool source_is_absent(const char *path)
+{
+    struct stat status;
+
+    return lstat(path, &status) != 0 && errno == ENOENT;
+}
+
+static struct span after_byte_order_mark(const struct secret *secret)
+{
+    struct span text = secret_reveal(secret);
+
+    return span_starts(text, SPAN("\xef\xbb\xbf")) ? span_skip(text, 3) : text;
+}
+
+static void keep_only(struct secret *secret, struct span part)
+{
+    memmove(secret_writable(secret), part.ptr, part.len);
+    secret_truncate(secret, part.len);
+}
+
+void source_chomp(struct secret *secret)
+{
+    struct span text = after_byte_order_mark(secret);
+
+    if (span_ends(text, SPAN("\n")))
+        text.len--;
+    if (span_ends(text, SPAN("\r")))
+        text.len--;
+    keep_only(secret, text);
+}
+
+void source_trim(struct secret *secret)
+{
+    keep_only(secret, span_trim(after_byte_order_mark(secret)));
+}
+
+bool source_check(const struct secret *secret, const char *name, struct error *err)
+{
+    struct span text = secret_reveal(secret);
+
+    if (!span_trim(text).len)
+        return fail_usage(err, "%s is empty", name);
+    if (span_has(text, '\0'))
+        return fail_usage(err, "%s holds NUL bytes; if it is UTF-16, save it as UTF-8", name);
+    if (span_has(text, '\n') || span_has(text, '\r'))
+        return fail_usage(err, "%s has more than one line; give the value alone, on one", name);
+    for (size_t i = 0; i < text.len; i++)
+        if ((unsigned char)text.ptr[i] < ' ' || text.ptr[i] == '\x7f')
+            return fail_usage(err, "%s holds a control character; remove it", name);
+    return true;
+}
+
+static struct secret *trimmed_and_checked(struct secret *secret, const char *name,
+                                          struct error *err)
+{
+    source_trim(secret);
+    if (source_check(secret, name, err))
+        return secret;
+    secret_free(secret);
+    return NULL;
+}
+
+struct secret *source_from_file(const char *path, struct error *err)
+{
+    struct secret *secret = source_read_file(path, err);
+
+    return secret ? trimmed_and_checked(secret, path, err) : NULL;
+}
+
+struct secret *source_from_env(const char *variable, struct error *err)
+{
+    struct span value = span_of(getenv(variable));
+
+    if (!value.len)
+        error_set(err, ERROR_FAILURE, "the variable %s is not set", variable);
+    else if (value.len > SOURCE_MAX_SIZE)
+        error_set(err, ERROR_USAGE, "%s is longer than the limit of %d KiB", variable,
+                  SOURCE_MAX_SIZE >> 10);
+    else
+        return trimmed_and_checked(secret_new(value), variable, err);
+    return NULL;
+}
+
+const char *source_preset_variable(const struct credential *credential)
+{
+    for (size_t i = 0; i < credential->env_count; i++)
+        if (span_of(getenv(credential->env[i])).len)
+            return credential->env[i];
+    return NULL;
+}
