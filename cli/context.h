@@ -13,3 +13,7 @@ enum context_need {
 /* Honours --config. Call context_close afterwards, even if this fails. */
 bool context_for_command(struct context *context, const struct args *args, enum context_need need,
                          struct error *err);
+
+/* The home alone, for the caller to free: for a command that only talks to running keepers, and so
+ * must work while the config on disk is broken. A file named by --config is still checked. */
+char *home_for_command(const struct args *args, struct error *err);

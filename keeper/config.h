@@ -43,6 +43,7 @@ struct config_sandbox {
 struct config {
     const char *path; /* NULL when there is no file */
     struct settings settings;
+    const char *ca_path; /* of `upstream.ca_file`, or NULL */
     struct vault_paths vault;
     const char *audit_dir;
     uint64_t retain_bytes, retain_ms; /* 0 for the log's own defaults */

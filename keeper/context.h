@@ -54,4 +54,6 @@ struct private_things {
 };
 
 struct private_things context_private_things(struct context *context, struct arena *arena);
+
+/* Whether `text` contains one of them or, for a secret of under 8 bytes, is it. */
 bool context_reveals_secret(const struct private_things *things, struct span text);

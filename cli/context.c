@@ -1,0 +1,32 @@
+#include "cli/context.h"
+
+#include "keeper/home.h"
+
+bool context_for_command(struct context *context, const struct args *args, enum context_need need,
+                         struct error *err)
+{
+    if (!context_open(context, args_value(args, "config"), err))
+        return false;
+    switch (need) {
+    case NEED_CONFIG:
+        break;
+    case NEED_VAULT_IF_ANY:
+        return context_unlock_existing(context, err);
+    case NEED_VAULT:
+        return context_unlock(context, err);
+    }
+    return true;
+}
+
+char *home_for_command(const struct args *args, struct error *err)
+{
+    if (!args_has(args, "config"))
+        return home_open(err);
+
+    struct context context;
+    char *home =
+        context_for_command(&context, args, NEED_CONFIG, err) ? xstrdup(context.home) : NULL;
+
+    context_close(&context);
+    return home;
+}

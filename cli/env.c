@@ -1,0 +1,281 @@
+/* cli/env.c: prints the variables that one of the daemon's sandboxes needs. */
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "certs/trust.h"
+#include "cli/commands.h"
+#include "cli/context.h"
+#include "keeper/admin_client.h"
+#include "keeper/home.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    TIMEOUT_MS = 30000,
+};
+
+enum via {
+    VIA_PROXY,
+    VIA_TRANSPARENT,
+    VIA_GATEWAY,
+};
+
+enum format {
+    FORMAT_SH,
+    FORMAT_DOTENV,
+    FORMAT_JSON,
+};
+
+static const char *const via_names[] = {"proxy", "transparent", "gateway", NULL};
+static const char *const format_names[] = {"sh", "dotenv", "json", NULL};
+
+struct job {
+    const struct args *args;
+    const char *sandbox;
+    unsigned via, format;
+    char address[AUTHORITY_SIZE]; /* --address, else empty */
+    json_t *answer;
+    struct fields variables;
+    struct arena arena;
+};
+
+static bool choose(const struct args *args, const char *flag, const char *const *names,
+                   unsigned *choice, struct error *err)
+{
+    const char *given = args_value(args, flag);
+
+    for (unsigned i = 0; given && names[i]; i++) {
+        if (span_eq_nocase(span_of(given), span_of(names[i]))) {
+            *choice = i;
+            return true;
+        }
+    }
+    return !given ||
+           fail_usage(err, "--%s must be %s, %s or %s", flag, names[0], names[1], names[2]);
+}
+
+static bool read_address(struct job *job, struct error *err)
+{
+    const char *given = args_value(job->args, "address");
+    struct host host;
+    uint16_t port;
+
+    if (!given)
+        return true;
+    if (job->via != VIA_PROXY)
+        return fail_usage(err, "--address goes with --via proxy only");
+    if (!authority_parse(span_of(given), &host, &port) || !port)
+        return fail_usage(err, "--address must be HOST:PORT, such as 172.17.0.1:3128");
+    authority_format(&host, port, job->address);
+    return true;
+}
+
+static bool read_flags(struct job *job, struct error *err)
+{
+    const struct args *args = job->args;
+    const char *mount = args_value(args, "ca-mount");
+
+    job->sandbox = args->operands.count ? args->operands.items[0] : "default";
+    job->format = args_has(args, "json") ? FORMAT_JSON : FORMAT_SH;
+    if (!config_check_sandbox_name(job->sandbox, err) ||
+        !choose(args, "via", via_names, &job->via, err) ||
+        !choose(args, "format", format_names, &job->format, err))
+        return false;
+    if (job->via == VIA_GATEWAY)
+        return fail_usage(err, "--via gateway is not supported in this version");
+    if (args_has(args, "json") && job->format != FORMAT_JSON)
+        return fail_usage(err, "--json and --format disagree; give one");
+    if (mount && mount[0] != '/')
+        return fail_usage(err, "--ca-mount must be an absolute path, as the sandbox sees it");
+    return read_address(job, err);
+}
+
+static bool ask_daemon(struct job *job, struct error *err)
+{
+    char *home = home_for_command(job->args, err);
+
+    if (!home)
+        return false;
+
+    int fd = admin_ask(arena_format(&job->arena, "%s/" HOME_ADMIN_SOCKET, home), "GET",
+                       arena_format(&job->arena, "/v1/sandboxes/%s/env", job->sandbox));
+
+    if (fd >= 0)
+        job->answer = admin_hear(fd, clock_steady_ms() + TIMEOUT_MS, err);
+    else if (errno == ENOENT || errno == ECONNREFUSED)
+        error_set(err, ERROR_FAILURE, "no daemon is running for %s; start `keysluice serve`", home);
+    else
+        error_set_errno(err, "cannot reach the daemon of %s", home);
+    free(home);
+    return job->answer != NULL;
+}
+
+static const char *text_of(const json_t *value)
+{
+    return json_is_string(value) ? json_string_value(value) : "";
+}
+
+static void set(struct job *job, const char *name, const char *value)
+{
+    fields_add(&job->variables, &job->arena, span_of(name), span_of(value));
+}
+
+static bool copy_trust_files(struct job *job, const char *from, const char *to, struct error *err)
+{
+    static const enum trust_format formats[] = {TRUST_PEM, TRUST_BUNDLE, TRUST_JAVA};
+    bool ok = file_make_directory(to, 0755, err);
+
+    for (size_t i = 0; ok && i < COUNT_OF(formats); i++) {
+        const char *name = trust_file_name(formats[i]);
+        struct buffer content = {0};
+
+        ok = file_read(arena_format(&job->arena, "%s/%s", from, name), &content, err) &&
+             file_replace(arena_format(&job->arena, "%s/%s", to, name), buffer_span(&content), 0644,
+                          FILE_CACHED, err);
+        buffer_free(&content);
+    }
+    return ok;
+}
+
+/* The files come from the daemon, so that this command needs no key to the vault. */
+static bool add_trust(struct job *job, struct error *err)
+{
+    const char *daemons = text_of(json_object_get(job->answer, "trust_directory"));
+    const char *wanted = args_value(job->args, "ca-dir"),
+               *mount = args_value(job->args, "ca-mount");
+    char *directory = home_resolve(NULL, wanted ? wanted : daemons, err);
+    bool ok = directory && (!wanted || copy_trust_files(job, daemons, directory, err));
+
+    if (ok)
+        trust_variables(mount ? mount : directory, NULL, &job->arena, &job->variables);
+    free(directory);
+    return ok;
+}
+
+/* A listener on every address is reached through loopback. */
+static bool find_listener(struct job *job, struct error *err)
+{
+    const char *first = text_of(json_array_get(json_object_get(job->answer, "proxies"), 0));
+    struct endpoint endpoint;
+
+    if (!endpoint_parse(span_of(first), &endpoint))
+        return fail(err, "the daemon has no proxy listener with an IP address; say where the "
+                         "sandbox reaches it with --address, or use --via transparent");
+
+    struct ip any = {.version = endpoint.ip.version};
+
+    if (ip_eq(&endpoint.ip, &any))
+        ip_parse(any.version == 4 ? SPAN("127.0.0.1") : SPAN("::1"), &endpoint.ip);
+    endpoint_format(&endpoint, job->address);
+    return true;
+}
+
+static bool add_proxy(struct job *job, struct error *err)
+{
+    static const char *const names[] = {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"};
+    static const char own_loopback[] = "localhost,127.0.0.1,::1";
+
+    if (!job->address[0] && !find_listener(job, err))
+        return false;
+
+    const char *url = arena_format(&job->arena, "http://%s:%s@%s", job->sandbox,
+                                   text_of(json_object_get(job->answer, "token")), job->address);
+
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        set(job, names[i], url);
+    set(job, "NO_PROXY", own_loopback);
+    set(job, "no_proxy", own_loopback);
+    set(job, "NODE_USE_ENV_PROXY", "1");
+    return true;
+}
+
+static bool gather(struct job *job, struct error *err)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach(json_object_get(job->answer, "variables"), name, value)
+    {
+        set(job, name, text_of(value));
+    }
+    return (job->via != VIA_PROXY || add_proxy(job, err)) && add_trust(job, err);
+}
+
+static bool write_variable(struct buffer *out, enum format format, const struct field *variable,
+                           struct error *err)
+{
+    switch (format) {
+    case FORMAT_SH:
+        buffer_printf(out, "export %.*s=", SPAN_ARG(variable->name));
+        text_shell(out, variable->value);
+        break;
+    case FORMAT_DOTENV:
+        /* `docker --env-file` takes the rest of the line as it is, and knows no quoting. */
+        if (span_has(variable->value, '\n') || span_has(variable->value, '\r'))
+            return fail_usage(err,
+                              "%.*s has a line break, which dotenv cannot hold; use sh or json",
+                              SPAN_ARG(variable->name));
+        buffer_printf(out, "%.*s=%.*s", SPAN_ARG(variable->name), SPAN_ARG(variable->value));
+        break;
+    case FORMAT_JSON:
+        buffer_add_string(out, "  ");
+        text_json(out, variable->name);
+        buffer_add_string(out, ": ");
+        text_json(out, variable->value);
+        break;
+    }
+    return true;
+}
+
+static void print(const struct job *job, struct error *err)
+{
+    bool is_json = job->format == FORMAT_JSON, ok = true;
+    struct buffer out = {0};
+
+    buffer_add_string(&out, is_json ? "{\n" : "");
+    for (size_t i = 0; ok && i < job->variables.count; i++) {
+        ok = write_variable(&out, job->format, &job->variables.items[i], err);
+        buffer_add_string(&out, is_json && i + 1 < job->variables.count ? ",\n" : "\n");
+    }
+    buffer_add_string(&out, is_json ? "}\n" : "");
+    if (ok)
+        fputs(buffer_string(&out), stdout);
+    buffer_free(&out);
+}
+
+static int env(const struct args *args, struct error *err)
+{
+    struct job job = {.args = args};
+
+    if (read_flags(&job, err) && ask_daemon(&job, err) && gather(&job, err))
+        print(&job, err);
+    json_decref(job.answer);
+    arena_free(&job.arena);
+    return 0;
+}
+
+static const struct flag flags[] = {
+    {"via", "WAY", "proxy (the default), or transparent, which has no proxy URL", false},
+    {"address", "HOST:PORT", "where the sandbox sees the proxy listener", false},
+    {"ca-dir", "DIR", "copy the CA files here, to be mounted in the sandbox", false},
+    {"ca-mount", "DIR", "where the sandbox sees those files", false},
+    {"format", "FORMAT", "sh (the default), dotenv or json", false},
+    {"json", NULL, "the same as --format json", false},
+    {0},
+};
+
+const struct command env_commands[] = {
+    {
+        .name = "env",
+        .operands = "[NAME]",
+        .summary = "Print the variables that one of the daemon's sandboxes needs\n"
+                   "They are its placeholders, the CA variables, and the proxy's URL with its\n"
+                   "token. NAME is `default` unless given.",
+        .example = "eval \"$(keysluice env)\"",
+        .flags = flags,
+        .max_operands = 1,
+        .run = env,
+    },
+    {0},
+};

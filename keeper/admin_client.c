@@ -1,0 +1,79 @@
+#include "keeper/admin_client.h"
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "keeper/unix_socket.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    READ_SIZE = 16 << 10,
+};
+
+/* HTTP/1.0, so that the answer simply ends with the connection. */
+int admin_ask(const char *socket_path, const char *method, const char *target)
+{
+    int fd = unix_socket_connect(socket_path);
+
+    if (fd < 0)
+        return -1;
+
+    char *request = xformat("%s %s HTTP/1.0\r\nContent-Length: 0\r\n\r\n", method, target);
+
+    /* If this fails the keeper has gone, and admin_hear says so. */
+    send(fd, request, strlen(request), MSG_NOSIGNAL);
+    free(request);
+    return fd;
+}
+
+static bool read_to_end(int fd, int64_t deadline_ms, struct buffer *answer, struct error *err)
+{
+    for (;;) {
+        struct pollfd readable = {.fd = fd, .events = POLLIN};
+        int64_t left_ms = deadline_ms - clock_steady_ms();
+        char *room = buffer_reserve(answer, READ_SIZE);
+
+        if (!room)
+            return fail(err, "its answer is too long");
+        if (poll(&readable, 1, left_ms > 0 ? (int)left_ms : 0) == 0)
+            return fail(err, "it did not answer in time; is it suspended?");
+
+        ssize_t got = read(fd, room, READ_SIZE);
+
+        if (got > 0)
+            buffer_commit(answer, (size_t)got);
+        else if (got == 0 || (errno != EAGAIN && errno != EINTR))
+            return true;
+    }
+}
+
+static json_t *parse(struct span answer, struct error *err)
+{
+    struct span body = span_skip(answer, span_find(answer, SPAN("\r\n\r\n")));
+    struct span status = span_take(span_skip(answer, strlen("HTTP/1.0 ")), 3);
+    json_t *document = body.len ? json_loadb(body.ptr, body.len, 0, NULL) : NULL;
+    const char *detail = json_string_value(json_object_get(document, "detail"));
+
+    if (document && span_eq(status, SPAN("200")))
+        return document;
+    error_set(err, span_eq(status, SPAN("422")) ? ERROR_USAGE : ERROR_FAILURE, "%s",
+              detail ? detail : "it closed the connection without an answer");
+    json_decref(document);
+    return NULL;
+}
+
+json_t *admin_hear(int fd, int64_t deadline_ms, struct error *err)
+{
+    struct buffer answer = {0};
+    json_t *document = NULL;
+
+    if (read_to_end(fd, deadline_ms, &answer, err))
+        document = parse(buffer_span(&answer), err);
+    buffer_free(&answer);
+    close(fd);
+    return document;
+}

@@ -1,0 +1,15 @@
+/* keeper/admin_client.h: a command's side of the admin API. Asking and hearing the answer are
+ * apart, so that many keepers can work at once. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+#include <stdint.h>
+
+/* Sends a request with no body. The result is for admin_hear; -1, with errno set, on failure. */
+int admin_ask(const char *socket_path, const char *method, const char *target);
+
+/* Blocks until the answer is whole or the steady time `deadline_ms` has come, and closes `fd`.
+ * Gives the body of a success for the caller to release, or NULL and what the keeper said. */
+json_t *admin_hear(int fd, int64_t deadline_ms, struct error *err);

@@ -1,0 +1,33 @@
+/* keeper/config_parts.h: the readers behind config.h, one for each large section.
+ *
+ * Each takes its section's node, which is NULL when the file leaves it out. */
+#pragma once
+
+#include "base/yaml.h"
+#include "keeper/config.h"
+
+/* A list of words that ends with NULL. */
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+struct config_reader {
+    struct config *config;
+    struct arena *arena;   /* the config's own */
+    const char *directory; /* where relative paths start */
+    struct error *err;
+};
+
+/* An absolute path in the arena. A NULL node leaves `*path` alone. */
+bool config_read_path(struct config_reader *reader, const struct yaml_node *node, const char *what,
+                      const char **path);
+
+/* Whether a section whose keys are the operator's own is a map of at most `most` of them. */
+bool config_check_map(struct config_reader *reader, const struct yaml_node *node, const char *what,
+                      size_t most, const char *example);
+
+/* IP[:PORT], where the IP may be `localhost`. `has_port` tells port 0 from none. */
+bool config_parse_endpoint(const char *text, struct endpoint *endpoint, bool *has_port);
+
+bool config_read_limits(struct config_reader *reader, const struct yaml_node *node);
+bool config_read_listen(struct config_reader *reader, const struct yaml_node *node);
+bool config_read_sandboxes(struct config_reader *reader, const struct yaml_node *node);
+bool config_read_upstream(struct config_reader *reader, const struct yaml_node *node);

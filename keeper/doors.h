@@ -1,0 +1,42 @@
+/* keeper/doors.h: the listening sockets. The keeper holds them, so they outlive any worker. */
+#pragma once
+
+#include "base/list.h"
+#include "keeper/config.h"
+#include "keeper/messages.h"
+
+struct door {
+    struct link link;
+    struct listener_message message; /* `sandbox` is 0 for the doors that addresses ask for */
+    int fd;
+    char *path;             /* of a Unix socket, which is removed with the door */
+    struct endpoint wanted; /* its port may be 0 */
+    struct endpoint bound;
+    bool is_new, is_wanted; /* during a change */
+};
+
+struct doors {
+    struct link list;
+    uint32_t last_id;
+};
+
+void doors_init(struct doors *doors);
+void doors_close(struct doors *doors);
+
+/* The door after `door`, or with NULL the first; NULL after the last. */
+struct door *doors_next(const struct doors *doors, const struct door *door);
+
+/* Takes over a socket that was opened elsewhere for one sandbox. */
+const struct door *doors_adopt(struct doors *doors, enum listener_kind kind, int fd,
+                               uint32_t sandbox);
+
+/* The first half of a change to `addresses`: opens the doors that are missing, and marks the others
+ * as wanted or not. On failure nothing has changed. */
+bool doors_prepare(struct doors *doors, const struct listen_address *addresses, size_t count,
+                   struct error *err);
+
+/* Tells one worker of the prepared change. */
+void doors_send_change(const struct doors *doors, struct channel *channel);
+
+/* The second half: closes the doors that are no longer wanted, and says where the new ones are. */
+void doors_commit(struct doors *doors);

@@ -1,0 +1,328 @@
+#include "keeper/keeper.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/say.h"
+#include "certs/trust.h"
+#include "keeper/admin.h"
+#include "keeper/machine.h"
+#include "keeper/state.h"
+#include "keeper/timer.h"
+
+#include <stdlib.h>
+
+enum {
+    TICK_MS = 1000,
+    CA_CHECK_EVERY_MS = 24 * 60 * 60 * 1000,
+    MINT_WARNING_EVERY_MS = 10000,
+};
+
+void keeper_send_settings(const struct keeper *keeper, struct channel *channel)
+{
+    struct settings_message message = {
+        .settings = keeper->context->config->settings,
+        .leaf_key = secret_reveal(leaf_key_der(keeper->leaf_key)),
+        .ca_serial = keeper->ca_serial,
+    };
+
+    send_settings(channel, &message);
+}
+
+void keeper_send_sandboxes(const struct keeper *keeper, struct channel *channel)
+{
+    const struct roster_entry *entry;
+
+    for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
+        roster_send(keeper->roster, entry, keeper->context->config, channel);
+}
+
+static void brief(void *arg, struct channel *channel, int journal)
+{
+    const struct keeper *keeper = arg;
+
+    keeper_send_settings(keeper, channel);
+    if (journal >= 0)
+        send_empty(channel, MESSAGE_JOURNAL, journal);
+    send_addresses(channel, machine_addresses(keeper->machine));
+    keeper_send_sandboxes(keeper, channel);
+    for (const struct door *door = NULL; (door = doors_next(&keeper->doors, door));)
+        send_listener(channel, &door->message, door->fd);
+}
+
+/* Any name gets a leaf, since a refusal has to be readable too. The name is all that the worker
+ * chooses of what is signed. */
+static void mint(void *arg, struct channel *channel, const struct host *host)
+{
+    struct keeper *keeper = arg;
+    struct leaf_message leaf = {.host = *host};
+    struct buffer chain = {0};
+    struct error err = {0};
+
+    if (leaf_mint(keeper->ca, keeper->leaf_key, host, clock_wall_ms(), &chain, &leaf.renew_ms,
+                  &err)) {
+        leaf.chain = buffer_span(&chain);
+    } else if (clock_steady_ms() >= keeper->next_mint_warning_ms) {
+        say_warning("%s", err.message);
+        keeper->next_mint_warning_ms = clock_steady_ms() + MINT_WARNING_EVERY_MS;
+    }
+    send_leaf(channel, &leaf);
+    buffer_free(&chain);
+}
+
+static void on_addresses_changed(void *arg)
+{
+    const struct keeper *keeper = arg;
+    struct channel *channel;
+
+    for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
+        send_addresses(channel, machine_addresses(keeper->machine));
+}
+
+static void tend_log(struct keeper *keeper)
+{
+    struct error err = {0};
+    bool failing = !audit_log_tick(keeper->log, &err);
+
+    if (failing && !keeper->log_is_failing)
+        say_warning("%s", err.message);
+    else if (!failing && keeper->log_is_failing)
+        say("the audit log can be written again");
+    keeper->log_is_failing = failing;
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *arg)
+{
+    struct keeper *keeper = arg;
+    struct error advice = {0};
+
+    (void)fd, (void)what;
+    supervisor_tick(keeper->supervisor);
+    tend_log(keeper);
+    if (keeper->admin)
+        admin_tick(keeper->admin);
+    if (clock_steady_ms() >= keeper->next_ca_check_ms) {
+        keeper->next_ca_check_ms = clock_steady_ms() + CA_CHECK_EVERY_MS;
+        if (ca_health(keeper->ca, clock_wall_ms(), &advice) != CA_GOOD)
+            say_warning("%s", advice.message);
+    }
+}
+
+struct ca *keeper_load_ca(const struct keeper *keeper, struct error *err)
+{
+    struct ca *ca = vault_ca(keeper->context->vault, err);
+    struct error advice = {0};
+
+    switch (ca ? ca_health(ca, clock_wall_ms(), &advice) : CA_GOOD) {
+    case CA_EXPIRED:
+        error_set(err, ERROR_FAILURE, "%s", advice.message);
+        ca_free(ca);
+        return NULL;
+    case CA_EXPIRING:
+        say_warning("%s", advice.message);
+        break;
+    case CA_GOOD:
+        break;
+    }
+    return ca;
+}
+
+bool keeper_record(struct keeper *keeper, enum audit_event_kind kind, const char *failure,
+                   struct error *err)
+{
+    struct audit_event event = {
+        .kind = kind,
+        .name = keeper->options.role == KEEPER_RUN ? "run" : "serve",
+        .sandbox = keeper->options.run_name,
+        .detail = failure,
+        .failed = failure != NULL,
+    };
+
+    return audit_log_event(keeper->log, &event, err);
+}
+
+bool keeper_prepare_doors(struct keeper *keeper, struct error *err)
+{
+    const struct keeper_options *options = &keeper->options;
+    const struct config *config = keeper->context->config;
+    struct listen_address addresses[2 * CONFIG_MAX_LISTEN];
+    size_t count = 0;
+
+    if (options->role != KEEPER_DAEMON)
+        return true;
+    for (size_t i = 0; i < options->listen_count && i < CONFIG_MAX_LISTEN; i++)
+        addresses[count++] = options->listen[i];
+    for (size_t i = 0; i < config->listen_count; i++)
+        if (options->listen_count == 0 || config->listen[i].service != SERVICE_PROXY)
+            addresses[count++] = config->listen[i];
+    return doors_prepare(&keeper->doors, addresses, count, err);
+}
+
+static bool open_log(struct keeper *keeper, struct error *err)
+{
+    struct audit_options options = context_audit_options(keeper->context);
+
+    options.on_denial = keeper->options.on_denial;
+    options.context = keeper->options.arg;
+    keeper->log = audit_log_open(&options, err);
+    return keeper->log && keeper_record(keeper, AUDIT_START, NULL, err);
+}
+
+static bool start_workers(struct keeper *keeper, struct error *err)
+{
+    struct supervisor_options options = {
+        .events = keeper->options.events,
+        .log = keeper->log,
+        .workers = 1,
+        .brief = brief,
+        .mint = mint,
+        .arg = keeper,
+    };
+
+    keeper->machine = machine_watch(options.events, on_addresses_changed, keeper, err);
+    return keeper->machine && (keeper->supervisor = supervisor_start(&options, err));
+}
+
+/* The vault is read again once the admin socket is there, so that a secret that changes while we
+ * start is either read or announced. */
+static bool load_state(struct keeper *keeper, struct error *err)
+{
+    return (keeper->admin = admin_open(keeper, err)) &&
+           context_reread_vault(keeper->context, err) &&
+           (keeper->ca = keeper_load_ca(keeper, err)) &&
+           (keeper->leaf_key = leaf_key_create(err)) &&
+           (keeper->roster = roster_new(keeper->context, keeper->options.role, err)) &&
+           keeper_prepare_doors(keeper, err);
+}
+
+struct keeper *keeper_start(const struct keeper_options *options, struct error *err)
+{
+    struct keeper *keeper = xcalloc(1, sizeof *keeper);
+    struct error ignored;
+
+    keeper->options = *options;
+    keeper->context = options->context;
+    keeper->next_ca_check_ms = clock_steady_ms() + CA_CHECK_EVERY_MS;
+    keeper->tick = must(event_new(options->events, -1, EV_PERSIST, on_tick, keeper));
+    doors_init(&keeper->doors);
+    if (!load_state(keeper, err) || !open_log(keeper, err) || !start_workers(keeper, err)) {
+        keeper_stop(keeper, 0, &ignored);
+        return NULL;
+    }
+    timer_arm(keeper->tick, TICK_MS);
+    return keeper;
+}
+
+static void wait_for_workers(struct keeper *keeper)
+{
+    struct event_base *events = keeper->options.events;
+
+    while (supervisor_has_workers(keeper->supervisor))
+        if (event_base_loop(events, EVLOOP_ONCE) != 0 || event_base_got_break(events))
+            return;
+}
+
+static bool close_log(struct keeper *keeper, struct error *err)
+{
+    struct error ignored;
+
+    /* A record that cannot be written now is kept, and the close reports it. */
+    if (keeper->log)
+        keeper_record(keeper, AUDIT_STOP, NULL, &ignored);
+    return audit_log_close(keeper->log, err);
+}
+
+/* The admin socket and the doors go first, so that a successor can start while we drain. */
+bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
+{
+    if (!keeper)
+        return true;
+    keeper->stopping = true;
+    doors_close(&keeper->doors);
+    if (keeper->supervisor)
+        supervisor_stop(keeper->supervisor, drain_ms);
+    admin_close(keeper->admin);
+    keeper->admin = NULL;
+    if (keeper->supervisor)
+        wait_for_workers(keeper);
+    supervisor_free(keeper->supervisor);
+
+    bool ok = close_log(keeper, err);
+
+    event_free(keeper->tick);
+    machine_free(keeper->machine);
+    roster_free(keeper->roster);
+    leaf_key_free(keeper->leaf_key);
+    ca_free(keeper->ca);
+    free(keeper);
+    return ok;
+}
+
+bool keeper_add_sandbox(struct keeper *keeper, const struct sandbox_spec *spec,
+                        struct policy **policy, struct error *err)
+{
+    const struct roster_entry *entry =
+        roster_add(keeper->roster, keeper->context, spec, policy, err);
+    struct channel *channel;
+
+    for (size_t at = 0; entry && (channel = supervisor_next(keeper->supervisor, &at));)
+        roster_send(keeper->roster, entry, keeper->context->config, channel);
+    return entry != NULL;
+}
+
+void keeper_add_listener(struct keeper *keeper, enum listener_kind kind, int fd,
+                         const char *sandbox)
+{
+    const struct door *door =
+        doors_adopt(&keeper->doors, kind, fd, roster_find(keeper->roster, sandbox)->id);
+    struct channel *channel;
+
+    for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
+        send_listener(channel, &door->message, door->fd);
+}
+
+struct readiness {
+    struct sync_waiter waiter;
+    struct error *err;
+    bool known, ready;
+};
+
+static void on_ready(struct sync_waiter *waiter, const char *failure)
+{
+    struct readiness *readiness = CONTAINER_OF(waiter, struct readiness, waiter);
+
+    readiness->known = true;
+    readiness->ready = !failure || fail(readiness->err, "cannot start: %s", failure);
+}
+
+bool keeper_wait_ready(struct keeper *keeper, struct error *err)
+{
+    struct readiness readiness = {.waiter.done = on_ready, .err = err};
+
+    doors_commit(&keeper->doors);
+    supervisor_sync(keeper->supervisor, &readiness.waiter);
+    while (!readiness.known) {
+        if (event_base_loop(keeper->options.events, EVLOOP_ONCE) != 0) {
+            link_remove(&readiness.waiter.link);
+            return fail(err, "cannot start: the event loop failed");
+        }
+    }
+    return readiness.ready;
+}
+
+void keeper_variables(const struct keeper *keeper, const char *sandbox,
+                      const char *git_config_count, struct arena *arena, struct fields *variables)
+{
+    roster_variables(keeper->roster, roster_find(keeper->roster, sandbox), git_config_count, arena,
+                     variables);
+}
+
+char *keeper_trust_directory(const struct keeper *keeper, struct error *err)
+{
+    const struct context *context = keeper->context;
+    char *cache = path_join(context->home, "trust");
+    char *directory =
+        trust_cached(keeper->ca, context->config->settings.upstream.ca_pem, cache, err);
+
+    free(cache);
+    return directory;
+}

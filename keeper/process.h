@@ -1,0 +1,19 @@
+/* keeper/process.h: starting a worker's process, and seeing it end. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+enum {
+    PROCESS_END_TEXT_SIZE = 64,
+};
+
+/* A fresh exec of this program, so that it inherits no key. It has the other end of `*channel`,
+ * our stderr, and a process group of its own. Signals meant for the keeper are blocked in it.
+ * -1 on failure. */
+pid_t process_spawn_worker(int *channel, struct error *err);
+
+/* Waits up to `grace_ms` for the process to exit, then kills it. True if it exited with 0; `how`
+ * says how it ended. */
+bool process_reap(pid_t pid, int grace_ms, char how[PROCESS_END_TEXT_SIZE]);

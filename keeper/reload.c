@@ -1,0 +1,159 @@
+/* A reload prepares everything that can fail beside the old state, and only then swaps. */
+#include "base/say.h"
+#include "keeper/state.h"
+
+struct change {
+    struct config *config; /* NULL where the old one stays, as with `ca` */
+    struct ca *ca;
+    struct roster *roster;
+};
+
+static bool same_text(const char *a, const char *b)
+{
+    return span_eq(span_of(a), span_of(b));
+}
+
+static const char *needs_restart(const struct config *old, const struct config *new)
+{
+    const struct cidr *old_range = &old->settings.synthetic_range;
+    const struct cidr *new_range = &new->settings.synthetic_range;
+
+    if (!same_text(old->vault.file, new->vault.file) ||
+        !same_text(old->vault.key_file, new->vault.key_file) ||
+        !same_text(old->vault.passphrase_file, new->vault.passphrase_file))
+        return "vault";
+    if (!same_text(old->audit_dir, new->audit_dir))
+        return "audit.dir";
+    if (!ip_eq(&old_range->ip, &new_range->ip) || old_range->bits != new_range->bits)
+        return "synthetic_range";
+    if (old->settings.best_effort_confinement != new->settings.best_effort_confinement)
+        return "confinement";
+    return NULL;
+}
+
+/* `run` hid the files that held secrets when it started, and cannot hide another now. */
+static bool check_nothing_new_to_hide(const struct config *old, const struct config *new,
+                                      struct error *err)
+{
+    for (size_t i = 0; i < new->credential_count; i++) {
+        const struct config_credential *now = &new->credentials[i];
+        const struct config_credential *before = config_credential(old, now->fields->name);
+
+        if (now->from_file && !(before && same_text(before->from_file, now->from_file)))
+            return fail(err, "the sandbox could read %s, the new file of %s; start `run` again",
+                        now->from_file, now->fields->name);
+    }
+    return true;
+}
+
+static bool prepare_config(const struct keeper *keeper, struct change *change, struct error *err)
+{
+    const struct context *context = keeper->context;
+
+    change->config = config_load(context->home, context->config_choice, err);
+    if (!change->config)
+        return false;
+
+    const char *key = needs_restart(context->config, change->config);
+
+    if (key)
+        return fail(err, "`%s` cannot change while keysluice runs; restart it, or undo that", key);
+    return keeper->options.role != KEEPER_RUN ||
+           check_nothing_new_to_hide(context->config, change->config, err);
+}
+
+/* The sandbox of a `run` trusts the CA that it started with. */
+static bool prepare_ca(const struct keeper *keeper, struct change *change, struct error *err)
+{
+    if (keeper->options.role == KEEPER_RUN)
+        return true;
+
+    struct ca *stored = vault_ca(keeper->context->vault, err);
+    bool same = stored && span_eq(ca_chain(stored), ca_chain(keeper->ca));
+
+    ca_free(stored);
+    return same || (change->ca = keeper_load_ca(keeper, err));
+}
+
+static void swap_config(struct context *context, struct change *change)
+{
+    struct config *other = change->config;
+
+    if (other) {
+        change->config = context->config;
+        context->config = other;
+    }
+}
+
+/* Leaves the new config in the context if it succeeds. The doors come last, since nothing may fail
+ * between their preparation and their commit. */
+static bool prepare(struct keeper *keeper, enum reload_scope scope, struct change *change,
+                    struct error *err)
+{
+    if (keeper->stopping)
+        return fail(err, "keysluice is stopping");
+    if ((scope == RELOAD_ALL && !prepare_config(keeper, change, err)) ||
+        !context_reread_vault(keeper->context, err) || !prepare_ca(keeper, change, err))
+        return false;
+    swap_config(keeper->context, change);
+    change->roster =
+        roster_rebuild(keeper->roster, keeper->context, keeper->options.role, scope, err);
+    if (change->roster && keeper_prepare_doors(keeper, err))
+        return true;
+    swap_config(keeper->context, change);
+    return false;
+}
+
+static void send_change(const struct keeper *keeper, const struct roster *old,
+                        struct channel *channel)
+{
+    const struct roster_entry *entry;
+
+    keeper_send_settings(keeper, channel);
+    for (size_t at = 0; (entry = table_next(&old->entries, &at));)
+        if (!roster_find(keeper->roster, entry->spec.name))
+            send_number(channel, MESSAGE_SANDBOX_REMOVE, entry->id);
+    keeper_send_sandboxes(keeper, channel);
+    doors_send_change(&keeper->doors, channel);
+}
+
+/* Leaves the old state in `change`. */
+static void commit(struct keeper *keeper, struct change *change)
+{
+    const struct config *config = keeper->context->config;
+    struct roster *old = keeper->roster;
+    struct channel *channel;
+
+    keeper->roster = change->roster;
+    change->roster = old;
+    if (change->ca) {
+        ca_free(keeper->ca);
+        keeper->ca = change->ca;
+        keeper->ca_serial++;
+        change->ca = NULL;
+    }
+    audit_log_retain(keeper->log, config->retain_bytes, config->retain_ms);
+    for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
+        send_change(keeper, old, channel);
+    doors_commit(&keeper->doors);
+}
+
+bool keeper_reload(struct keeper *keeper, enum reload_scope scope, struct error *err)
+{
+    struct change change = {0};
+    struct error ignored;
+    bool ok = prepare(keeper, scope, &change, err);
+
+    if (ok)
+        commit(keeper, &change);
+    roster_free(change.roster);
+    ca_free(change.ca);
+    config_free(change.config);
+    keeper_record(keeper, AUDIT_RELOAD, ok ? NULL : err->message, &ignored);
+    /* The stderr of a `run` belongs to its command. */
+    if (keeper->options.role == KEEPER_DAEMON && ok)
+        say("reloaded");
+    else if (keeper->options.role == KEEPER_DAEMON)
+        say("the reload failed, and nothing has changed: %s", err->message);
+    return ok;
+}

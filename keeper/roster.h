@@ -1,0 +1,64 @@
+/* keeper/roster.h: the live sandboxes, each with all that a worker needs to serve it.
+ *
+ * A roster holds copies, secrets included, and never looks at a file again. So a reload builds a
+ * new one beside the old and swaps them, and a restarted worker gets exactly what the last had. */
+#pragma once
+
+#include "keeper/keeper.h"
+#include "vault/token.h"
+
+/* Shared by every sandbox that names it. */
+struct held_credential {
+    struct credential *fields;
+    char *json;
+    enum secret_state state;
+    struct secret *secret;
+    bool from_vault;
+};
+
+struct roster_entry {
+    uint32_t id;
+    struct sandbox_spec spec;    /* `read_policy` is NULL for a sandbox of the config */
+    struct policy_source policy; /* without the config's `deny` */
+    const struct held_credential **credentials;
+    size_t credential_count;
+    struct git_setting *git_settings;
+    size_t git_setting_count;
+    struct arena arena;
+};
+
+struct roster {
+    struct table entries;     /* by name */
+    struct table credentials; /* by their JSON */
+    struct table sources;     /* range to entry */
+    struct secret *root_key;
+    uint32_t last_id;
+};
+
+/* The sandboxes of the config if `role` is the daemon's; else none. */
+struct roster *roster_new(struct context *context, enum keeper_role role, struct error *err);
+
+/* What `old` becomes with the context as it is now. Sandboxes keep their ids. One that named a
+ * secret that has left the vault keeps running without it. */
+struct roster *roster_rebuild(const struct roster *old, struct context *context,
+                              enum keeper_role role, enum reload_scope scope, struct error *err);
+void roster_free(struct roster *roster); /* NULL is fine */
+
+/* As keeper_add_sandbox. */
+const struct roster_entry *roster_add(struct roster *roster, struct context *context,
+                                      const struct sandbox_spec *spec, struct policy **policy,
+                                      struct error *err);
+
+const struct roster_entry *roster_find(const struct roster *roster, const char *name);
+
+/* What a sandbox is handed, and what a worker is told of it: roster_output.c. */
+
+void roster_variables(const struct roster *roster, const struct roster_entry *entry,
+                      const char *git_config_count, struct arena *arena, struct fields *variables);
+
+/* NULL for a sandbox that no token opens; else `out`. */
+const char *roster_token(const struct roster *roster, const struct roster_entry *entry,
+                         char out[TOKEN_SIZE]);
+
+void roster_send(const struct roster *roster, const struct roster_entry *entry,
+                 const struct config *config, struct channel *channel);

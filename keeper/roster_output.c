@@ -1,0 +1,118 @@
+/* Placeholders and token keys are derived when they are wanted, so a sandbox costs none of them. */
+#include "keeper/roster.h"
+
+#include "vault/placeholder.h"
+
+enum {
+    MAX_INHERITED_GIT_SETTINGS = 100000,
+};
+
+static const char *placeholder_of(const struct roster *roster, const struct roster_entry *entry,
+                                  const struct held_credential *held, struct arena *arena)
+{
+    const char *identity = entry->spec.identity ? entry->spec.identity : entry->spec.name;
+
+    return placeholder_derive(roster->root_key, span_of(identity), held->fields,
+                              arena_alloc(arena, PLACEHOLDER_SIZE, 1));
+}
+
+/* For the caller to free; NULL for a sandbox that no token opens. */
+static struct secret *token_key_of(const struct roster *roster, const struct roster_entry *entry)
+{
+    if (entry->spec.identity)
+        return NULL;
+    return token_key_derive(roster->root_key, span_of(entry->spec.name), 0);
+}
+
+static void set_variable(struct fields *variables, struct arena *arena, const char *name,
+                         const char *value)
+{
+    fields_add(variables, arena, arena_copy(arena, span_of(name)),
+               arena_copy(arena, span_of(value)));
+}
+
+static void add_git_settings(const struct roster_entry *entry, const char *inherited_count,
+                             struct arena *arena, struct fields *variables)
+{
+    uint64_t inherited = 0;
+
+    if (entry->git_setting_count == 0)
+        return;
+
+    size_t next = span_to_number(span_of(inherited_count), MAX_INHERITED_GIT_SETTINGS, &inherited)
+                      ? (size_t)inherited
+                      : 0;
+
+    for (size_t i = 0; i < entry->git_setting_count; i++, next++) {
+        set_variable(variables, arena, arena_format(arena, "GIT_CONFIG_KEY_%zu", next),
+                     entry->git_settings[i].key);
+        set_variable(variables, arena, arena_format(arena, "GIT_CONFIG_VALUE_%zu", next),
+                     entry->git_settings[i].value);
+    }
+    set_variable(variables, arena, "GIT_CONFIG_COUNT", arena_format(arena, "%zu", next));
+}
+
+void roster_variables(const struct roster *roster, const struct roster_entry *entry,
+                      const char *git_config_count, struct arena *arena, struct fields *variables)
+{
+    for (size_t i = 0; i < entry->credential_count; i++) {
+        const struct held_credential *held = entry->credentials[i];
+
+        if (held->state == SECRET_OMITTED)
+            continue;
+
+        const char *placeholder = placeholder_of(roster, entry, held, arena);
+
+        for (size_t j = 0; j < held->fields->env_count; j++)
+            set_variable(variables, arena, held->fields->env[j], placeholder);
+    }
+    add_git_settings(entry, git_config_count, arena, variables);
+}
+
+const char *roster_token(const struct roster *roster, const struct roster_entry *entry,
+                         char out[TOKEN_SIZE])
+{
+    struct secret *key = token_key_of(roster, entry);
+    struct token_claims claims = {0};
+
+    if (!key)
+        return NULL;
+    span_to_string(span_of(entry->spec.name), claims.name, sizeof claims.name);
+    token_issue(key, &claims, out);
+    secret_free(key);
+    return out;
+}
+
+void roster_send(const struct roster *roster, const struct roster_entry *entry,
+                 const struct config *config, struct channel *channel)
+{
+    struct credential_message credentials[POLICY_MAX_CREDENTIALS];
+    struct secret *token_key = token_key_of(roster, entry);
+    struct arena arena = {0};
+    struct sandbox_message message = {
+        .id = entry->id,
+        .name = entry->spec.name,
+        .policy = entry->policy,
+        .credentials = credentials,
+        .credential_count = entry->credential_count,
+        .token_key = token_key ? secret_reveal(token_key) : SPAN(""),
+        .sources = (struct cidr *)entry->spec.sources,
+        .source_count = entry->spec.source_count,
+    };
+
+    message.policy.deny = config->deny;
+    message.policy.deny_count = config->deny_count;
+    for (size_t i = 0; i < entry->credential_count; i++) {
+        const struct held_credential *held = entry->credentials[i];
+
+        credentials[i] = (struct credential_message){
+            .json = span_of(held->json),
+            .placeholder = span_of(placeholder_of(roster, entry, held, &arena)),
+            .state = held->state,
+            .secret = held->secret ? secret_reveal(held->secret) : SPAN(""),
+        };
+    }
+    send_sandbox(channel, &message);
+    secret_free(token_key);
+    arena_free(&arena);
+}

@@ -1,0 +1,41 @@
+/* keeper/state.h: the inside of a keeper, for the files that make it up. */
+#pragma once
+
+#include "certs/leaf.h"
+#include "keeper/doors.h"
+#include "keeper/keeper.h"
+#include "keeper/roster.h"
+#include "keeper/supervisor.h"
+
+struct keeper {
+    struct keeper_options options;
+    struct context *context;
+    struct roster *roster;
+    struct doors doors;
+
+    struct ca *ca;
+    uint32_t ca_serial;
+    struct leaf_key *leaf_key;
+
+    struct audit_log *log;
+    struct machine *machine;
+    struct supervisor *supervisor;
+    struct admin *admin;
+    struct event *tick;
+
+    bool stopping, log_is_failing;
+    int64_t next_ca_check_ms, next_mint_warning_ms; /* steady time */
+};
+
+/* Opens the doors that the config, or --listen in its place, asks for: see doors_prepare. */
+bool keeper_prepare_doors(struct keeper *keeper, struct error *err);
+
+void keeper_send_settings(const struct keeper *keeper, struct channel *channel);
+void keeper_send_sandboxes(const struct keeper *keeper, struct channel *channel);
+
+/* The vault's CA, for the caller to free, unless it has expired. Warns if it soon will. */
+struct ca *keeper_load_ca(const struct keeper *keeper, struct error *err);
+
+/* Records one of the keeper's own events. */
+bool keeper_record(struct keeper *keeper, enum audit_event_kind kind, const char *failure,
+                   struct error *err);

@@ -1,0 +1,341 @@
+#include "keeper/supervisor.h"
+
+#include "base/clock.h"
+#include "base/say.h"
+#include "keeper/process.h"
+#include "keeper/timer.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    MAX_QUEUE = 1 << 30,     /* a briefing is every sandbox at once */
+    SYNC_TIMEOUT_MS = 30000, /* a worker that will not take a change may not go on without it */
+    STOP_MARGIN_MS = 5000,   /* beyond the time it was given to drain */
+    CRASH_GRACE_MS = 50,     /* between its channel closing and its exit status being known */
+    STEADY_AFTER_MS = 10000, /* a worker that lived this long ends a crash loop */
+    RESTARTS_AT_ONCE = 5,
+    FIRST_PAUSE_MS = 50,
+    LONGEST_PAUSE_MS = 5000,
+};
+
+/* The place of one worker, which a succession of processes fills. */
+struct post {
+    struct supervisor *supervisor;
+    pid_t pid;
+    struct channel *channel; /* NULL while the post is empty */
+    struct audit_feed *feed; /* NULL too while no journal can be made */
+    struct event *timer;     /* the restart of an empty post; else the deadline of an answer */
+    int64_t started_ms;
+    uint64_t synced;
+    unsigned deaths; /* in a row */
+};
+
+struct supervisor {
+    struct supervisor_options options;
+    struct post *posts;
+    struct link waiters; /* by rising serial */
+    uint64_t serial;
+    bool was_ready, stopping;
+    char *start_failure; /* a worker ended before any was ready, and is not replaced */
+};
+
+static void release_waiters(struct supervisor *supervisor, uint64_t up_to, const char *failure)
+{
+    while (!list_is_empty(&supervisor->waiters)) {
+        struct sync_waiter *waiter =
+            CONTAINER_OF(supervisor->waiters.next, struct sync_waiter, link);
+
+        if (waiter->serial > up_to)
+            return;
+        link_remove(&waiter->link);
+        waiter->done(waiter, failure);
+    }
+}
+
+static void ask_for_sync(struct post *post)
+{
+    send_number(post->channel, MESSAGE_SYNC, post->supervisor->serial);
+    if (!evtimer_pending(post->timer, NULL))
+        timer_arm(post->timer, SYNC_TIMEOUT_MS);
+}
+
+static bool on_synced(struct post *post, const struct message *message, struct error *err)
+{
+    struct supervisor *supervisor = post->supervisor;
+    uint64_t serial, everywhere = UINT64_MAX;
+
+    if (!decode_number(message, &serial) || serial <= post->synced || serial > supervisor->serial)
+        return fail(err, "it confirmed a change that it was not asked about");
+    post->synced = serial;
+    if (supervisor->stopping)
+        return true;
+    if (serial == supervisor->serial)
+        event_del(post->timer);
+    else
+        timer_arm(post->timer, SYNC_TIMEOUT_MS);
+    for (size_t i = 0; i < supervisor->options.workers; i++)
+        if (supervisor->posts[i].synced < everywhere)
+            everywhere = supervisor->posts[i].synced;
+    supervisor->was_ready = supervisor->was_ready || everywhere > 0;
+    release_waiters(supervisor, everywhere, NULL);
+    return true;
+}
+
+static bool on_leaf_request(struct post *post, const struct message *message, struct error *err)
+{
+    const struct supervisor_options *options = &post->supervisor->options;
+    struct host host;
+
+    if (!decode_leaf_request(message, &host))
+        return fail(err, "it asked for a certificate for something that is no host");
+    options->mint(options->arg, post->channel, &host);
+    return true;
+}
+
+/* False only for a damaged journal. A disk that fails is the log's own tick's to report. */
+static bool drain_journal(struct post *post, struct error *err)
+{
+    struct error ignored;
+    int journal = -1;
+
+    if (post->feed && audit_feed_drain(post->feed, err) == AUDIT_DAMAGED)
+        return false;
+    if (!post->feed)
+        post->feed = audit_feed_open(post->supervisor->options.log, &journal, &ignored);
+    else if (audit_feed_wants_journal(post->feed) &&
+             !audit_feed_next_journal(post->feed, &journal, &ignored))
+        journal = -1;
+    if (post->feed && journal >= 0) {
+        send_empty(post->channel, MESSAGE_JOURNAL, journal);
+        close(journal);
+    }
+    return true;
+}
+
+static bool on_journal_written(struct post *post, const struct message *message, struct error *err)
+{
+    if (message->body.len > 0)
+        return fail(err, "it sent a malformed message");
+    return drain_journal(post, err);
+}
+
+/* All that a worker may ask. */
+static const struct {
+    enum message_type type;
+    bool (*handle)(struct post *post, const struct message *message, struct error *err);
+} requests[] = {
+    {MESSAGE_SYNCED, on_synced},
+    {MESSAGE_LEAF_REQUEST, on_leaf_request},
+    {MESSAGE_JOURNAL_WRITTEN, on_journal_written},
+};
+
+static bool on_message(void *arg, struct message *message, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(requests); i++)
+        if (requests[i].type == message->type)
+            return requests[i].handle(arg, message, err);
+    return fail(err, "it sent a message of the unknown type %u", message->type);
+}
+
+/* True if the worker had exited with 0. */
+static bool vacate(struct post *post, int grace_ms, char how[PROCESS_END_TEXT_SIZE])
+{
+    bool clean = process_reap(post->pid, grace_ms, how);
+    struct error err = {0};
+
+    channel_free(post->channel);
+    if (post->feed && !audit_feed_close(post->feed, &err))
+        say_warning("%s", err.message);
+    event_del(post->timer);
+    post->channel = NULL;
+    post->feed = NULL;
+    post->synced = 0;
+    return clean;
+}
+
+static void plan_restart(struct post *post, const char *why)
+{
+    uint64_t pause_ms = 0;
+
+    if (clock_steady_ms() - post->started_ms >= STEADY_AFTER_MS)
+        post->deaths = 0;
+    if (++post->deaths > RESTARTS_AT_ONCE) {
+        size_t doublings = size_min(post->deaths - RESTARTS_AT_ONCE - 1, 10);
+
+        pause_ms = size_min((size_t)FIRST_PAUSE_MS << doublings, LONGEST_PAUSE_MS);
+        say_warning("%s; starting another in %u ms", why, (unsigned)pause_ms);
+    } else {
+        say_warning("%s; starting another", why);
+    }
+    timer_arm(post->timer, pause_ms);
+}
+
+/* `offence` is why the worker has to go, or NULL if it went by itself. */
+static void on_worker_end(void *arg, const char *offence)
+{
+    struct post *post = arg;
+    struct supervisor *supervisor = post->supervisor;
+    int grace_ms = offence ? 0 : supervisor->stopping ? STOP_MARGIN_MS : CRASH_GRACE_MS;
+    char how[PROCESS_END_TEXT_SIZE];
+    struct error ignored;
+
+    if (vacate(post, grace_ms, how) && supervisor->stopping)
+        return;
+
+    char *why =
+        xformat("the worker died (%s%s)", offence ? "killed, as " : "", offence ? offence : how);
+    struct audit_event event = {.kind = AUDIT_WORKER_RESTART, .detail = why};
+
+    if (supervisor->stopping) {
+        say_warning("%s", why);
+    } else if (supervisor->was_ready) {
+        audit_log_event(supervisor->options.log, &event, &ignored);
+        plan_restart(post, why);
+    } else if (!supervisor->start_failure) {
+        supervisor->start_failure = xstrdup(why);
+    }
+    release_waiters(supervisor, UINT64_MAX, why);
+    free(why);
+}
+
+/* A replacement starts even without a journal: it then refuses requests by name. */
+static bool fill(struct post *post, struct error *err)
+{
+    struct supervisor *supervisor = post->supervisor;
+    const struct supervisor_options *options = &supervisor->options;
+    struct channel_options channel = {
+        .max_body = MESSAGE_MAX_TO_KEEPER,
+        .max_queue = MAX_QUEUE,
+        .on_message = on_message,
+        .on_close = on_worker_end,
+        .arg = post,
+    };
+    int fd, journal = -1;
+
+    post->started_ms = clock_steady_ms();
+    post->pid = process_spawn_worker(&fd, err);
+    if (post->pid < 0)
+        return false;
+    post->channel = channel_new(options->events, fd, &channel);
+    post->feed = audit_feed_open(options->log, &journal, err);
+    if (!post->feed && !supervisor->was_ready)
+        return false;
+    options->brief(options->arg, post->channel, post->feed ? journal : -1);
+    if (post->feed)
+        close(journal);
+    ask_for_sync(post);
+    return true;
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+    struct post *post = arg;
+    struct error err = {0};
+
+    (void)fd, (void)what;
+    if (post->channel) {
+        on_worker_end(post, "it stopped answering");
+    } else if (!fill(post, &err)) {
+        plan_restart(post, err.message);
+        release_waiters(post->supervisor, UINT64_MAX, err.message);
+    }
+}
+
+struct supervisor *supervisor_start(const struct supervisor_options *options, struct error *err)
+{
+    struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
+
+    supervisor->options = *options;
+    supervisor->serial = 1;
+    supervisor->posts = xcalloc(options->workers, sizeof *supervisor->posts);
+    list_init(&supervisor->waiters);
+    for (size_t i = 0; i < options->workers; i++) {
+        struct post *post = &supervisor->posts[i];
+
+        post->supervisor = supervisor;
+        post->timer = must(evtimer_new(options->events, on_timer, post));
+        if (!fill(post, err)) {
+            supervisor_free(supervisor);
+            return NULL;
+        }
+    }
+    return supervisor;
+}
+
+struct channel *supervisor_next(const struct supervisor *supervisor, size_t *at)
+{
+    while (*at < supervisor->options.workers) {
+        struct channel *channel = supervisor->posts[(*at)++].channel;
+
+        if (channel)
+            return channel;
+    }
+    return NULL;
+}
+
+bool supervisor_has_workers(const struct supervisor *supervisor)
+{
+    size_t at = 0;
+
+    return supervisor_next(supervisor, &at) != NULL;
+}
+
+void supervisor_sync(struct supervisor *supervisor, struct sync_waiter *waiter)
+{
+    if (supervisor->start_failure || supervisor->stopping) {
+        waiter->done(waiter, supervisor->start_failure);
+        return;
+    }
+    waiter->serial = ++supervisor->serial;
+    list_append(&supervisor->waiters, &waiter->link);
+    for (size_t i = 0; i < supervisor->options.workers; i++)
+        if (supervisor->posts[i].channel)
+            ask_for_sync(&supervisor->posts[i]);
+}
+
+void supervisor_tick(struct supervisor *supervisor)
+{
+    for (size_t i = 0; i < supervisor->options.workers; i++) {
+        struct post *post = &supervisor->posts[i];
+        struct error err = {0};
+
+        if (post->channel && !drain_journal(post, &err))
+            on_worker_end(post, err.message);
+    }
+}
+
+void supervisor_stop(struct supervisor *supervisor, uint64_t drain_ms)
+{
+    supervisor->stopping = true;
+    release_waiters(supervisor, UINT64_MAX, NULL);
+    for (size_t i = 0; i < supervisor->options.workers; i++) {
+        struct post *post = &supervisor->posts[i];
+
+        event_del(post->timer);
+        if (post->channel) {
+            send_number(post->channel, MESSAGE_STOP, drain_ms);
+            timer_arm(post->timer, drain_ms + STOP_MARGIN_MS);
+        }
+    }
+}
+
+void supervisor_free(struct supervisor *supervisor)
+{
+    char how[PROCESS_END_TEXT_SIZE];
+
+    if (!supervisor)
+        return;
+    release_waiters(supervisor, UINT64_MAX, NULL);
+    for (size_t i = 0; i < supervisor->options.workers; i++) {
+        struct post *post = &supervisor->posts[i];
+
+        if (post->channel)
+            vacate(post, 0, how);
+        if (post->timer)
+            event_free(post->timer);
+    }
+    free(supervisor->start_failure);
+    free(supervisor->posts);
+    free(supervisor);
+}

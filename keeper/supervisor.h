@@ -1,0 +1,51 @@
+/* keeper/supervisor.h: keeps the workers alive, and trusts nothing that they say.
+ *
+ * A worker that dies, breaks the protocol, damages its journal or stops answering is replaced: at
+ * once, or after a growing pause if that keeps happening. One that never became ready is not. */
+#pragma once
+
+#include "audit/log.h"
+#include "base/list.h"
+#include "keeper/messages.h"
+
+struct supervisor_options {
+    struct event_base *events;
+    struct audit_log *log;
+    size_t workers;
+
+    /* Tells a new worker everything, in the order of messages.h. `journal` may be -1. */
+    void (*brief)(void *arg, struct channel *channel, int journal);
+    /* Answers a request for a leaf. */
+    void (*mint)(void *arg, struct channel *channel, const struct host *host);
+    void *arg;
+};
+
+struct supervisor;
+
+/* Briefs the first workers before it returns. */
+struct supervisor *supervisor_start(const struct supervisor_options *options, struct error *err);
+
+/* Visits the channels of the workers that are alive; the others will be briefed:
+ *
+ *     for (size_t at = 0; (channel = supervisor_next(supervisor, &at));) */
+struct channel *supervisor_next(const struct supervisor *supervisor, size_t *at);
+
+/* Owned by the caller, and in use until `done`, which is called exactly once. */
+struct sync_waiter {
+    /* `failure` is NULL if every worker has applied what was sent, or if they are being stopped. */
+    void (*done)(struct sync_waiter *waiter, const char *failure);
+    struct link link;
+    uint64_t serial;
+};
+
+void supervisor_sync(struct supervisor *supervisor, struct sync_waiter *waiter);
+
+/* Call once a second. */
+void supervisor_tick(struct supervisor *supervisor);
+
+/* Asks the workers to drain and exit, and replaces none from now on. */
+void supervisor_stop(struct supervisor *supervisor, uint64_t drain_ms);
+bool supervisor_has_workers(const struct supervisor *supervisor);
+
+/* Kills whichever are left. NULL is fine. */
+void supervisor_free(struct supervisor *supervisor);
