@@ -1,5 +1,9 @@
 libkeysluice_a_SOURCES += \
 	base/yaml.c base/yaml.h base/yaml_parse.c \
+	cli/ask_tool.c cli/ask_tool.h \
+	cli/init.c cli/survey.c cli/survey.h \
+	cli/policy.c cli/policy.h cli/policy_check.c cli/policy_explain.c \
+	cli/trust.c \
 	cli/policy_flags.c cli/policy_flags.h \
 	policy/classify.c policy/classify.h \
 	policy/credential.c policy/credential.h policy/credential_text.c \
@@ -7,15 +11,18 @@ libkeysluice_a_SOURCES += \
 	policy/glob.c policy/glob.h \
 	policy/host.c policy/host.h policy/host_pattern.c \
 	policy/decide.c policy/decide.h \
+	policy/diff.c policy/diff.h \
 	policy/example.c policy/example.h \
 	policy/index.c policy/index.h \
+	policy/lint.c policy/lint.h \
 	policy/load.c policy/load.h policy/load_keys.c policy/load_rule.c policy/load_use.c \
 	policy/match.c policy/rule.h \
 	policy/path.c policy/path.h \
 	policy/policy.c policy/policy.h \
 	policy/refusal.c policy/refusal.h \
 	policy/preset.c policy/preset.h \
-	policy/reason.c policy/reason.h
+	policy/reason.c policy/reason.h \
+	policy/trust.c policy/trust.h
 
 preset_files = \
 	$(srcdir)/policy/presets/anthropic.yaml \

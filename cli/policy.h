@@ -1,0 +1,21 @@
+/* cli/policy.h: what the `policy` commands share. */
+#pragma once
+
+#include "cli/context.h"
+#include "policy/example.h"
+
+int policy_check_command(const struct args *args, struct error *err);
+int policy_explain_command(const struct args *args, struct error *err);
+
+/* The proxy's decision, with no network. The address is judged too where it is known: from
+ * `upstream.resolve`, from a literal, or from `resolved`, which may be NULL. */
+struct decision judge_example(const struct context *context, const struct policy *policy,
+                              const struct example *example, const struct ip *resolved);
+
+const char *verdict_name(enum verdict verdict);
+
+/* Appends a JSON string, or null. */
+void add_json_or_null(struct buffer *out, const char *text);
+
+/* Writes the buffer to stdout, and frees it. */
+void print_buffer(struct buffer *out);
