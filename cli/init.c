@@ -14,38 +14,39 @@ static void write_policy(struct buffer *out)
     struct survey survey;
 
     survey_project(&survey);
-    buffer_printf(out,
-                  "# What `keysluice run` lets a command in this project reach. All else is "
-                  "refused.\n"
-                  "# After an edit, run `keysluice policy check` and `keysluice trust`.\n"
-                  "version: 1\n"
-                  "\n"
-                  "# Presets (`keysluice policy presets`) and credentials (`keysluice secret "
-                  "list`).\n"
-                  "use:\n"
-                  "%s"
-                  "  # - anthropic\n"
-                  "\n"
-                  "# [METHODS ][SCHEME://]host[:port][/path], or a map. A host on a private network "
-                  "needs\n"
-                  "# its range too: {host: mirror.corp.example, methods: GET, addresses: "
-                  "10.20.0.0/16}\n"
-                  "allow:\n"
-                  "%s"
-                  "  # - GET https://docs.example.com/guide/**\n"
-                  "\n"
-                  "# A deny rule wins over any allow rule.\n"
-                  "deny:\n"
-                  "  # - DELETE api.example.com\n"
-                  "\n"
-                  "# Files that the command should not see.\n"
-                  "hide:\n"
-                  "  # - ~/.aws\n"
-                  "  # - ~/.ssh\n"
-                  "\n"
-                  "tests:\n"
-                  "  - {request: \"GET https://unlisted.example/\", expect: deny}\n",
-                  buffer_string(&survey.use), buffer_string(&survey.allow));
+    buffer_printf(
+        out,
+        "# What `keysluice run` lets a command in this project reach. All else is "
+        "refused.\n"
+        "# After an edit, run `keysluice policy check` and `keysluice trust`.\n"
+        "version: 1\n"
+        "\n"
+        "# Presets (`keysluice policy presets`) and credentials (`keysluice secret "
+        "list`).\n"
+        "use:\n"
+        "%s"
+        "  # - anthropic\n"
+        "\n"
+        "# [METHODS ][SCHEME://]host[:port][/path], or a map. A host on a private network "
+        "needs\n"
+        "# its range too: {host: mirror.corp.example, methods: GET, addresses: "
+        "10.20.0.0/16}\n"
+        "allow:\n"
+        "%s"
+        "  # - GET https://docs.example.com/guide/**\n"
+        "\n"
+        "# A deny rule wins over any allow rule.\n"
+        "deny:\n"
+        "  # - DELETE api.example.com\n"
+        "\n"
+        "# Files that the command should not see.\n"
+        "hide:\n"
+        "  # - ~/.aws\n"
+        "  # - ~/.ssh\n"
+        "\n"
+        "tests:\n"
+        "  - {request: \"GET https://unlisted.example/\", expect: deny}\n",
+        buffer_string(&survey.use), buffer_string(&survey.allow));
     survey_free(&survey);
 }
 
@@ -73,8 +74,10 @@ static int init(const struct args *args, struct error *err)
     struct stat status;
 
     if (!print && lstat(POLICY_FILE_NAME, &status) == 0)
-        return fail(err, "%s already exists; `keysluice init --print` shows what a new one would "
-                         "hold", POLICY_FILE_NAME);
+        return fail(err,
+                    "%s already exists; `keysluice init --print` shows what a new one would "
+                    "hold",
+                    POLICY_FILE_NAME);
     write_policy(&text);
     /* It is not trusted yet: the repository's own settings had a say in its hosts. */
     if (print)

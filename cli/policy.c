@@ -87,8 +87,8 @@ static void fail_unknown_preset(const char *name, struct arena *arena, struct er
     if (closest)
         error_set(err, ERROR_USAGE, "there is no preset `%s`; did you mean `%s`?", name, closest);
     else
-        error_set(err, ERROR_USAGE, "there is no preset `%s`; `keysluice policy presets` lists them",
-                  name);
+        error_set(err, ERROR_USAGE,
+                  "there is no preset `%s`; `keysluice policy presets` lists them", name);
 }
 
 static int show_presets(const struct args *args, struct error *err)

@@ -130,9 +130,9 @@ static void add_url_rule(struct survey *survey, const char *method, const struct
     char authority[AUTHORITY_SIZE];
     bool local = strcmp(url->host.text, "localhost") == 0 ||
                  (url->host.is_ip && address_classify(&url->host.ip) == ADDRESS_LOCAL);
-    char *item = xformat("%s- %s %s://%s%.*s%s", local ? "# " : "", method,
-                         url->secure ? "https" : "http",
-                         authority_format(&url->host, url->port, authority), SPAN_ARG(path), suffix);
+    char *item =
+        xformat("%s- %s %s://%s%.*s%s", local ? "# " : "", method, url->secure ? "https" : "http",
+                authority_format(&url->host, url->port, authority), SPAN_ARG(path), suffix);
 
     add_item(&survey->allow, item, local ? "on this machine: use `run --host-port` instead" : why);
     free(item);
@@ -209,7 +209,8 @@ static void survey_ecosystem(struct survey *survey, const struct ecosystem *ecos
         add_preset(survey, ecosystem->preset, ecosystem->title);
     else if (!found)
         say_warning("the project uses %s, which is missing here or named no registry; add a rule "
-                    "like `GET https://HOST` yourself", ecosystem->title);
+                    "like `GET https://HOST` yourself",
+                    ecosystem->title);
     buffer_free(&text);
 }
 

@@ -122,8 +122,10 @@ static void check_shadows(struct linter *linter)
         warn(linter, "this rule allows nothing on %s: it is shadowed by the deny rule %s",
              linter->host->text, linter->denier->name);
     else if (linter->wider)
-        warn(linter, "this rule is shadowed on %s: %s already allows all of it, and a narrower "
-                     "rule takes nothing away", linter->host->text, linter->wider->name);
+        warn(linter,
+             "this rule is shadowed on %s: %s already allows all of it, and a narrower "
+             "rule takes nothing away",
+             linter->host->text, linter->wider->name);
 }
 
 static void check_host(struct linter *linter)
@@ -138,8 +140,10 @@ static void check_host(struct linter *linter)
              host->text);
     else if (strcmp(host->text, "localhost") == 0 ||
              (host->kind == HOST_RANGE && address_classify(&host->range.ip) == ADDRESS_LOCAL))
-        warn(linter, "a policy cannot grant %s; use `run --host-port`, or upstream.resolve in the "
-                     "config", host->text);
+        warn(linter,
+             "a policy cannot grant %s; use `run --host-port`, or upstream.resolve in the "
+             "config",
+             host->text);
 }
 
 static void check_keys(const struct linter *linter)

@@ -2,8 +2,6 @@ libkeysluice_a_SOURCES += \
 	base/yaml.c base/yaml.h base/yaml_parse.c \
 	cli/ask_tool.c cli/ask_tool.h \
 	cli/init.c cli/survey.c cli/survey.h \
-	cli/policy.c cli/policy.h cli/policy_check.c cli/policy_explain.c \
-	cli/trust.c \
 	cli/policy_flags.c cli/policy_flags.h \
 	policy/classify.c policy/classify.h \
 	policy/credential.c policy/credential.h policy/credential_text.c \

@@ -41,7 +41,8 @@ static bool open_record(struct record *record, const char *home, const char *pat
     char name[2 * sizeof digest + 1];
     struct error unread = {0};
 
-    *record = (struct record){.policy_path = identify(path, err), .accepted.limit = POLICY_MAX_BYTES};
+    *record =
+        (struct record){.policy_path = identify(path, err), .accepted.limit = POLICY_MAX_BYTES};
     if (!record->policy_path)
         return false;
     crypto_generichash(digest, sizeof digest, (const unsigned char *)record->policy_path,
@@ -73,8 +74,9 @@ static const char *news(const struct record *record)
 
 static bool refuse(const struct record *record, struct error *err)
 {
-    return fail(err, "%s %s, and a repository or a sandbox could have written it; read it, then "
-                     "run `keysluice trust` in its directory (or pass --policy none)",
+    return fail(err,
+                "%s %s, and a repository or a sandbox could have written it; read it, then "
+                "run `keysluice trust` in its directory (or pass --policy none)",
                 record->policy_path, news(record));
 }
 
@@ -134,9 +136,9 @@ static bool check(const char *home, const char *path, struct span text, bool may
                   struct error *err)
 {
     struct record record;
-    bool ok = open_record(&record, home, path, err) &&
-              (is_accepted(&record, text) ||
-               (may_ask ? ask(&record, text, err) : refuse(&record, err)));
+    bool ok =
+        open_record(&record, home, path, err) &&
+        (is_accepted(&record, text) || (may_ask ? ask(&record, text, err) : refuse(&record, err)));
 
     close_record(&record);
     return ok;
