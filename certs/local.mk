@@ -5,6 +5,7 @@ libkeysluice_a_SOURCES += \
 	certs/leaf.c certs/leaf.h \
 	certs/roots.c certs/roots.h \
 	certs/trust.c certs/trust.h \
+	certs/wipe.c certs/wipe.h \
 	certs/x509.c certs/x509.h
 
 unit_tests += tests/unit/certs_test

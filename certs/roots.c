@@ -8,6 +8,7 @@
 
 /* The system's roots, unparsed but for those that some chain has named. */
 struct bundle {
+    struct buffer pem; /* until the first lookup */
     struct buffer der;
     struct arena arena;
     struct root {
@@ -69,16 +70,35 @@ const char *const *roots_paths(struct arena *arena)
     return paths;
 }
 
-bool roots_read_system(struct buffer *der, struct error *err)
+static bool read_bundle(struct buffer *pem, struct error *err)
 {
     const char *path = roots_bundle_path();
-    struct buffer pem = {.limit = ROOTS_MAX_SIZE};
-    bool readable = !path || file_read(path, &pem, err);
+
+    pem->limit = ROOTS_MAX_SIZE;
+    return !path || file_read(path, pem, err);
+}
+
+bool roots_read_system(struct buffer *der, struct error *err)
+{
+    struct buffer pem = {0};
+    bool readable = read_bundle(&pem, err);
 
     /* One broken block is no reason to distrust the others. */
     x509_from_pem(der, buffer_span(&pem));
     buffer_free(&pem);
     return readable;
+}
+
+/* Even decoding takes 2 ms, which a sandbox that calls no origin need not pay. */
+static void decode_bundle(struct bundle *bundle)
+{
+    x509_from_pem(&bundle->der, buffer_span(&bundle->pem));
+    buffer_free(&bundle->pem);
+    for (struct span rest = buffer_span(&bundle->der), der; (der = x509_next(&rest)).len;) {
+        bundle->roots =
+            arena_grow(&bundle->arena, bundle->roots, bundle->count, sizeof(struct root));
+        bundle->roots[bundle->count++] = (struct root){der, NULL};
+    }
 }
 
 /* A certificate that lacks the name's bytes cannot have it as its subject, and stays unparsed. */
@@ -105,6 +125,8 @@ static X509 *load_named(X509_LOOKUP *lookup, const X509_NAME *name)
 
     if (!X509_NAME_get0_der(name, &name_der, &len))
         return NULL;
+    if (buffer_len(&bundle->pem))
+        decode_bundle(bundle);
     ERR_set_mark();
     for (size_t i = 0; i < bundle->count; i++) {
         X509 *root = parse_if_named(&bundle->roots[i], name, span_at(name_der, len));
@@ -136,6 +158,7 @@ static void on_free(X509_LOOKUP *lookup)
         X509_free(bundle->roots[i].parsed);
     X509_LOOKUP_meth_free(bundle->method);
     arena_free(&bundle->arena);
+    buffer_free(&bundle->pem);
     buffer_free(&bundle->der);
     free(bundle);
 }
@@ -151,14 +174,7 @@ static X509_LOOKUP *add_bundle(X509_STORE *store, struct error *err)
     X509_LOOKUP *lookup = must(X509_STORE_add_lookup(store, bundle->method));
 
     X509_LOOKUP_set_method_data(lookup, bundle);
-    if (!roots_read_system(&bundle->der, err))
-        return NULL;
-    for (struct span rest = buffer_span(&bundle->der), der; (der = x509_next(&rest)).len;) {
-        bundle->roots =
-            arena_grow(&bundle->arena, bundle->roots, bundle->count, sizeof(struct root));
-        bundle->roots[bundle->count++] = (struct root){der, NULL};
-    }
-    return lookup;
+    return read_bundle(&bundle->pem, err) ? lookup : NULL;
 }
 
 /* With no `lookup`, only checks. */

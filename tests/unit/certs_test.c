@@ -3,8 +3,10 @@
 #include "certs/leaf.h"
 #include "certs/roots.h"
 #include "certs/trust.h"
+#include "certs/wipe.h"
 #include "certs/x509.h"
 
+#include <malloc.h>
 #include <setjmp.h>
 #include <sodium.h>
 #include <sys/mman.h>
@@ -307,11 +309,36 @@ static void test_trust_cache_follows_the_roots_and_forgets_the_unused(void **sta
     free(lock);
 }
 
+/* The key is a number, which OpenSSL holds in either byte order. */
+static void test_no_piece_of_the_key_is_left_on_the_heap(void **state)
+{
+    const struct fixture *f = *state;
+    struct secret *key = ca_export_key(f->ca);
+    struct span der = secret_reveal(key), before_number = SPAN("\x02\x01\x01\x04\x20");
+    struct span piece = span_take(span_skip(der, span_find(der, before_number) + 21), 16);
+    char reversed[16];
+
+    assert_int_equal(piece.len, sizeof reversed);
+    for (size_t i = 0; i < sizeof reversed; i++)
+        reversed[i] = piece.ptr[sizeof reversed - 1 - i];
+    ca_free(ca_load(ca_chain(f->ca), key, &(struct error){0}));
+
+    struct span heap = span_at((char *)sbrk(0) - mallinfo2().arena, mallinfo2().arena);
+    size_t at = span_find(heap, piece), reversed_at = span_find(heap, span_at(reversed, 16));
+
+    secret_free(key);
+    if (!heap.len)
+        skip(); /* a sanitizer's allocator is in use */
+    assert_int_equal(at, heap.len);
+    assert_int_equal(reversed_at, heap.len);
+}
+
 #define WITH_CA(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        WITH_CA(test_no_piece_of_the_key_is_left_on_the_heap),
         WITH_CA(test_names_of_any_length_pass_strict_checks),
         WITH_CA(test_leaf_has_the_workers_key_and_a_serial_of_its_own),
         WITH_CA(test_leaf_is_renewed_days_before_it_expires),
@@ -322,5 +349,5 @@ int main(void)
         WITH_CA(test_trust_cache_follows_the_roots_and_forgets_the_unused),
     };
 
-    return sodium_init() < 0 || cmocka_run_group_tests(tests, NULL, NULL);
+    return sodium_init() < 0 || !wipe_openssl_memory() || cmocka_run_group_tests(tests, NULL, NULL);
 }
