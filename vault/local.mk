@@ -1,4 +1,5 @@
 libkeysluice_a_SOURCES += \
+	cli/ca.c cli/change.c cli/change.h cli/secret.c cli/vault.c \
 	vault/backup.c vault/backup.h \
 	vault/content.c vault/content.h \
 	vault/derive.c vault/derive.h \
