@@ -55,15 +55,17 @@ static struct span name_of(const char *entry)
 
 static bool passes(const struct environment *environment, const char *entry)
 {
-    struct span name = name_of(entry);
+    struct span name, value;
 
+    span_cut(span_of(entry), '=', &name, &value);
     if (is_listed(environment->kept, name))
         return true;
     if (environment->minimal && !is_listed(minimal_names, name) && !span_starts(name, SPAN("LC_")))
         return false;
     return !is_proxy_name(name) && !is_listed(resolver_names, name) &&
            !is_listed(environment->key_names, name) &&
-           !environment->holds_secret(environment->context, span_of(entry));
+           !environment->holds_secret(environment->context, name) &&
+           !environment->holds_secret(environment->context, value);
 }
 
 const char *environment_inherits(const struct environment *environment, const char *name)

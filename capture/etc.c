@@ -3,6 +3,7 @@
 #include "base/address.h"
 #include "base/file.h"
 #include "capture/redirect.h"
+#include "certs/roots.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -16,14 +17,6 @@
 /* The stub answers every name, so a search domain would turn api.example.com into a name that was
  * never meant. With no dots required, a name is tried as it is first. */
 #define RESOLV_CONF "nameserver " REDIRECT_STUB_IPV4 "\noptions ndots:0\n"
-
-static const char *const system_roots[] = {
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-};
 
 /* ssh refuses an included file unless it is root's or the user's, and for an ordinary user root's
  * files appear as nobody's. A copy is the user's. */
@@ -128,9 +121,9 @@ bool etc_replace(struct stash *stash, struct error *err)
 
 bool etc_replace_roots(const char *bundle, struct error *err)
 {
-    for (size_t i = 0; i < COUNT_OF(system_roots); i++)
-        if (is_replaceable(system_roots[i]) &&
-            !tree_attach(tree_copy_read_only(AT_FDCWD, bundle), AT_FDCWD, system_roots[i]))
-            return fail_errno(err, "cannot lay the CA bundle over %s", system_roots[i]);
+    for (const char *const *path = roots_usual_bundles(); *path; path++)
+        if (is_replaceable(*path) &&
+            !tree_attach(tree_copy_read_only(AT_FDCWD, bundle), AT_FDCWD, *path))
+            return fail_errno(err, "cannot lay the CA bundle over %s", *path);
     return true;
 }

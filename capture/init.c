@@ -89,13 +89,12 @@ static void read_signals(struct init *init)
     }
 }
 
+/* A command in `run`'s group already has what was sent to that group. */
 static void pass_signal(const struct init *init, int signal)
 {
     pid_t group = getpgid(init->command); /* zero for `run`'s, whose leader is outside */
 
-    if (!init->seen[signal] && signal != SIGCONT)
-        kill(init->command, signal);
-    else if (group > 0)
+    if (group > 0 && (init->seen[signal] || signal == SIGCONT))
         kill(-group, signal);
     else if (!init->seen[signal])
         kill(init->command, signal);

@@ -32,4 +32,14 @@ libkeysluice_a_SOURCES += \
 	capture/syscalls.c \
 	capture/syscalls.h \
 	capture/view.c \
-	capture/view.h
+	capture/view.h \
+	cli/doctor.c \
+	cli/run.c \
+	cli/run_denials.c \
+	cli/run_denials.h \
+	cli/run_options.c \
+	cli/run_options.h \
+	cli/run_plan.c \
+	cli/run_plan.h
+
+unit_tests += tests/unit/capture_test

@@ -111,8 +111,9 @@ static bool pin(struct stash *stash, const char *path, const struct stat *status
     if ((S_ISDIR(status->st_mode) ? mkdirat(stash->root, name, 0)
                                   : mknodat(stash->root, name, S_IFREG, 0)) != 0)
         return errno == EEXIST;
-    return tree_attach(tree_copy(AT_FDCWD, path), stash->root, name) &&
-           tree_attach(tree_copy(AT_FDCWD, path), stash->root, name);
+    if (!tree_attach(tree_copy(AT_FDCWD, path), stash->root, name))
+        return false;
+    return tree_attach(tree_copy(stash->root, name), stash->root, name);
 }
 
 /* Replaces the first `end` bytes of `path`, which name a link, by where the link leads. */

@@ -111,8 +111,9 @@ static bool make_inner_user_namespace(struct builder *builder, struct error *err
 {
     pid_t helper = namespace_fork(builder->proc, 0, err);
 
-    while (helper == 0)
-        pause();
+    if (helper == 0)
+        for (;;)
+            pause();
     if (helper < 0)
         return false;
     builder->inner_user_namespace = namespace_open(builder->proc, helper, "user");

@@ -11,7 +11,10 @@
 #include <unistd.h>
 
 enum {
-    CHUNK_SIZE = 65536, /* what a pipe holds */
+    CHUNK_SIZE = 1 << 17,
+    /* Four slots, each of which holds a whole fragment. At the default size, a few hundred
+     * connections would use up the allowance for all of the user's pipes. */
+    PIPE_SIZE = 16384,
 };
 
 /* One direction. It waits either to read or to write, so at most one chunk is in flight. */
@@ -94,6 +97,7 @@ static bool start_flow(struct event_base *base, struct flow *flow)
 
     if (pipe2(flow->pipe, O_NONBLOCK | O_CLOEXEC) != 0)
         return false;
+    fcntl(flow->pipe[0], F_SETPIPE_SZ, PIPE_SIZE);
     setsockopt(flow->to, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     flow->readable = must(event_new(base, flow->from, EV_READ, on_ready, flow));
     flow->writable = must(event_new(base, flow->to, EV_WRITE, on_ready, flow));

@@ -1,0 +1,228 @@
+/* cli/run.c: a keeper with one sandbox, for as long as one command lasts. */
+#include "base/say.h"
+#include "capture/capture.h"
+#include "capture/init.h"
+#include "cli/commands.h"
+#include "cli/context.h"
+#include "cli/policy_flags.h"
+#include "cli/run_denials.h"
+#include "cli/run_plan.h"
+#include "policy/trust.h"
+
+#include <event2/event.h>
+#include <signal.h>
+#include <sys/stat.h>
+
+enum {
+    DRAIN_MS = 1000, /* for what the command sent just before it ended */
+};
+
+struct run {
+    const struct args *args;
+    struct run_options options;
+    struct policy_flags policy_flags;
+    struct context context;
+    struct capture capture;
+    struct event_base *events;
+    struct keeper *keeper;
+    struct denials denials;
+};
+
+static bool trust_policy(const struct run *run, const struct policy_flags *flags, bool may_ask,
+                         struct error *err)
+{
+    return !flags->discovered ||
+           (may_ask ? trust_check_or_ask : trust_check)(run->context.home, flags->source.name,
+                                                        flags->source.text, err);
+}
+
+/* A reload reads the file that the run started with, if that can be read twice. */
+static bool reread_policy(const struct run *run, struct arena *arena, struct policy_source *source,
+                          struct error *err)
+{
+    struct policy_flags fresh = {0};
+    struct stat status;
+
+    if (!source->name || (stat(source->name, &status) == 0 && !S_ISREG(status.st_mode)))
+        return true;
+
+    bool ok = policy_flags_read(run->args, POLICY_DISCOVER, &fresh, err) &&
+              (fresh.source.name || fail(err, "%s is gone; put it back", source->name)) &&
+              trust_policy(run, &fresh, false, err);
+
+    if (ok)
+        source->text = arena_copy(arena, fresh.source.text);
+    policy_flags_free(&fresh);
+    return ok;
+}
+
+static bool read_policy(void *context, bool reloading, struct arena *arena,
+                        struct policy_source *source, struct error *err)
+{
+    const struct run *run = context;
+
+    *source = run->policy_flags.source;
+    return !reloading || reread_policy(run, arena, source, err);
+}
+
+static bool on_listener(void *context, enum capture_listener kind, int fd, struct error *err)
+{
+    static const enum listener_kind kinds[] = {
+        [CAPTURE_TRANSPARENT] = LISTENER_TRANSPARENT,
+        [CAPTURE_DNS_UDP] = LISTENER_DNS_UDP,
+        [CAPTURE_DNS_TCP] = LISTENER_DNS_TCP,
+        [CAPTURE_HOST_PORT] = LISTENER_HOST_PORT,
+    };
+    const struct run *run = context;
+
+    (void)err;
+    keeper_add_listener(run->keeper, kinds[kind], fd, run->options.name);
+    return true;
+}
+
+static bool fork_sandbox(struct run *run, struct error *err)
+{
+    struct capture_options options = {
+        .command = run->args->operands.items,
+        .published = run->options.published,
+        .published_count = run->options.published_count,
+    };
+
+    return capture_begin(&run->capture, &options, err);
+}
+
+static bool start_keeper(struct run *run, struct error *err)
+{
+    sigset_t write_errors;
+
+    if (!context_for_command(&run->context, run->args, NEED_VAULT, err) ||
+        !policy_flags_read(run->args, POLICY_DISCOVER, &run->policy_flags, err) ||
+        !trust_policy(run, &run->policy_flags, true, err))
+        return false;
+
+    sigemptyset(&write_errors);
+    sigaddset(&write_errors, SIGPIPE);
+    sigaddset(&write_errors, SIGXFSZ);
+    sigprocmask(SIG_BLOCK, &write_errors, NULL);
+    signal(SIGCHLD, SIG_DFL); /* if it came ignored, no child could be waited for */
+    run->events = must(event_base_new());
+
+    struct keeper_options options = {
+        .role = KEEPER_RUN,
+        .events = run->events,
+        .context = &run->context,
+        .run_name = run->options.name,
+        .on_denial = denials_add,
+        .arg = &run->denials,
+    };
+
+    return (run->keeper = keeper_start(&options, err)) != NULL;
+}
+
+static bool build_sandbox(struct run *run, struct error *err)
+{
+    char identity[sizeof "run:" + SANDBOX_NAME_MAX];
+    struct sandbox_spec spec = {
+        .name = run->options.name, .identity = identity, .read_policy = read_policy, .arg = run};
+    struct policy *policy = NULL;
+    struct plan plan = {0};
+
+    snprintf(identity, sizeof identity, "run:%s", run->options.name);
+    if (!keeper_add_sandbox(run->keeper, &spec, &policy, err))
+        return false;
+
+    struct run_inputs inputs = {
+        .args = run->args,
+        .options = &run->options,
+        .context = &run->context,
+        .keeper = run->keeper,
+        .policy = policy,
+        .policy_path = run->policy_flags.source.name,
+    };
+    bool ok = run_plan(&inputs, &plan, err) &&
+              capture_build(&run->capture, &plan, on_listener, run, err) &&
+              keeper_wait_ready(run->keeper, err);
+
+    plan_free(&plan);
+    policy_free(policy);
+    return ok;
+}
+
+/* A log that cannot be sealed now is sealed by the next start, so the command's status stands. */
+static void finish(struct run *run)
+{
+    struct error err = {0};
+    struct buffer summary = {0};
+
+    if (!keeper_stop(run->keeper, DRAIN_MS, &err))
+        say_warning("%s", err.message);
+    capture_end(&run->capture);
+
+    denials_summarise(&run->denials, run->options.name, &summary);
+    if (buffer_len(&summary))
+        say("%s", buffer_string(&summary));
+    buffer_free(&summary);
+
+    if (run->events)
+        event_base_free(run->events);
+    policy_flags_free(&run->policy_flags);
+    context_close(&run->context);
+}
+
+static int run_main(const struct args *args, struct error *err)
+{
+    struct run run = {.args = args};
+    int status = 0;
+    bool ran = run_options_read(args, &run.options, err) && fork_sandbox(&run, err) &&
+               start_keeper(&run, err) && build_sandbox(&run, err) &&
+               capture_run(&run.capture, run.events, &status, err);
+
+    finish(&run);
+    if (ran && status == 0 && run.denials.total > 0 && args_has(args, "fail-on-denial"))
+        status = 1;
+    denials_free(&run.denials);
+    return ran ? status : 0; /* with `err` set, 0 becomes 125 */
+}
+
+static int init_command(const struct args *args, struct error *err)
+{
+    return init_main(args->operands.items, err);
+}
+
+static const struct flag run_flags[] = {
+    POLICY_FLAGS,
+    {"name", "NAME", "the sandbox's name in the log (default: from the directory)", false},
+    {"keep-env", "VAR", "pass on a variable that would be removed or replaced", true},
+    {"clear-env", NULL, "start from a minimal environment", false},
+    {"hide", "PATH", "make a file or directory appear empty", true},
+    {"expose", "PATH", "keep a socket, or a path in /tmp, /run or a hidden directory", true},
+    {"publish", "[HOSTPORT:]PORT", "open a server inside on the host's loopback", true},
+    {"host-port", "PORT", "make the host's localhost:PORT reachable inside", true},
+    {"fail-on-denial", NULL, "exit with 1 instead of 0 if anything was denied", false},
+    {0},
+};
+
+const struct command run_commands[] = {
+    {
+        .name = "run",
+        .operands = "-- COMMAND [ARGUMENT]...",
+        .summary = "Run a command with keysluice as its only network path\n\n"
+                   "The command gets placeholders in place of keys. With no --policy, "
+                   "./keysluice.yaml is\nused if there is one. The exit status is the command's; "
+                   "125 is keysluice's own failure.",
+        .example = "keysluice run --use anthropic --use pypi -- claude",
+        .flags = run_flags,
+        .min_operands = 1,
+        .max_operands = SIZE_MAX,
+        .wraps_command = true,
+        .run = run_main,
+    },
+    {
+        .name = "internal-init",
+        .min_operands = 1,
+        .max_operands = SIZE_MAX,
+        .wraps_command = true,
+        .run = init_command,
+    },
+    {0},
+};

@@ -1,0 +1,18 @@
+/* cli/run_plan.h: from a `run`'s flags, config and policy to what its sandbox sees. */
+#pragma once
+
+#include "capture/plan.h"
+#include "cli/run_options.h"
+#include "keeper/keeper.h"
+
+struct run_inputs {
+    const struct args *args;
+    const struct run_options *options;
+    struct context *context;
+    const struct keeper *keeper; /* which has the sandbox */
+    const struct policy *policy;
+    const char *policy_path; /* or NULL */
+};
+
+/* Warns on stderr where the user hands the command a real key. */
+bool run_plan(const struct run_inputs *inputs, struct plan *plan, struct error *err);
