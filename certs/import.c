@@ -29,15 +29,31 @@ bool ca_key_is_encrypted(const struct secret *key)
            span_find(text, SPAN("4,ENCRYPTED")) < text.len;
 }
 
+/* OpenSSL reads LF and CRLF, but RFC 7468 section 3 allows a lone CR too. */
+static EVP_PKEY *read_pem_key(struct span text, const struct secret *passphrase)
+{
+    struct secret *copy = secret_new(text);
+    unsigned char *bytes = secret_writable(copy);
+
+    for (size_t i = 0; i < text.len; i++)
+        if (bytes[i] == '\r' && bytes[i + 1] != '\n')
+            bytes[i] = '\n';
+
+    BIO *in = must(BIO_new_mem_buf(bytes, (int)text.len));
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(in, NULL, give_passphrase, (void *)passphrase);
+
+    BIO_free(in);
+    secret_free(copy);
+    return key;
+}
+
 static EVP_PKEY *read_key(const struct secret *file, const struct secret *passphrase,
                           struct error *err)
 {
     struct span text = secret_reveal(file);
     const unsigned char *der = (const unsigned char *)text.ptr;
-    BIO *in = must(BIO_new_mem_buf(text.ptr, (int)text.len));
-    EVP_PKEY *key = PEM_read_bio_PrivateKey(in, NULL, give_passphrase, (void *)passphrase);
+    EVP_PKEY *key = read_pem_key(text, passphrase);
 
-    BIO_free(in);
     if (!key)
         key = d2i_AutoPrivateKey(NULL, &der, (long)text.len);
     if (!key && ca_key_is_encrypted(file))

@@ -190,8 +190,10 @@ def test_import_takes_der_one_file_and_an_encrypted_key(home):
         openssl pkey -in own.key -aes128 -passout pass:sesame -out locked.key""")
     both = (home.work / "own.key").read_text() + own
     home.write("both.pem", "\ufeff" + both.replace("\n", "\r\n"))
+    home.write("cr.pem", both.replace("\n", "\r"))
 
-    for pair in [("own.der", "key.der"), ("both.pem", "both.pem"), ("own.pem", "locked.key")]:
+    for pair in [("own.der", "key.der"), ("both.pem", "both.pem"), ("cr.pem", "cr.pem"),
+                 ("own.pem", "locked.key")]:
         home.run("ca", "rotate")
         home.run("ca", "import", *pair, input="sesame\n")
         assert home.run("ca").stdout == own
