@@ -63,9 +63,10 @@ bool check_signed_line(struct check *check, const struct sealed_line *line)
 static bool check_expected(struct check *check, const struct sealed_line *line)
 {
     for (size_t i = 0; i < check->expected_count; i++) {
-        const struct pin *pin = &check->expected[i].pin;
+        const struct chain_mark *mark = &check->expected[i].mark;
 
-        if (pin->sequence != line->sequence || !memcmp(&pin->hash, &line->hash, sizeof pin->hash))
+        if (mark->sequence != line->sequence ||
+            !memcmp(&mark->hash, &line->hash, sizeof mark->hash))
             continue;
         check_report(check, FINDING_CHANGED, line->sequence,
                      "record %" PRIu64 " is not the one that %s names: the chain was rewritten",
@@ -144,7 +145,7 @@ static void check_line(struct check *check, struct span text)
         return;
     }
     if (!check->records) {
-        check->next = check->first_kept == UINT64_MAX ? 0 : check->first_kept;
+        check->next = check->first_kept;
         if (ours)
             find_start(check, &line);
     }
@@ -191,10 +192,10 @@ const struct finding *check_end(struct check *check)
     for (size_t i = 0; i < check->expected_count; i++) {
         const struct expected *expected = &check->expected[i];
 
-        if (expected->pin.sequence >= check->next && expected->pin.sequence >= check->first_kept)
+        if (expected->mark.sequence >= check->next && expected->mark.sequence >= check->first_kept)
             check_report(check, FINDING_CUT, check->next,
                          "it is cut at record %" PRIu64 ", but %s names record %" PRIu64,
-                         check->next, expected->witness, expected->pin.sequence);
+                         check->next, expected->witness, expected->mark.sequence);
     }
     if (check->torn && check->closed)
         check_report(check, FINDING_CHANGED, check->next, "bytes were added after the last record");

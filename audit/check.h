@@ -28,7 +28,7 @@ struct finding {
 
 /* A record that the chain must hold. */
 struct expected {
-    struct pin pin;
+    struct chain_mark mark;
     const char *witness; /* who says so, such as "the index" */
 };
 
@@ -39,7 +39,7 @@ struct check {
     size_t key_count;
     const char *chain;
     uint64_t first_kept; /* the chain may start as late as this */
-    const struct expected *expected;
+    struct expected *expected;
     size_t expected_count;
     void (*on_progress)(void *context, uint64_t bytes);
     void *context;

@@ -63,13 +63,13 @@ static void take_record(struct catalogue *catalogue, json_t *record)
         return;
 
     struct indexed_chain *chain = catalogue_entry(catalogue, name);
-    struct pin pin = {.sequence = (uint64_t)sequence};
+    struct chain_mark mark = {.sequence = (uint64_t)sequence};
 
-    pin.set = seal_unhex(span_of(hash), pin.hash.bytes, SEAL_HASH_BYTES);
+    mark.set = seal_unhex(span_of(hash), mark.hash.bytes, SEAL_HASH_BYTES);
     if (events_is_note(span_of(code), NOTE_INDEX_START))
-        chain->start = pin;
+        chain->start = mark;
     else if (events_is_note(span_of(code), NOTE_INDEX_END))
-        chain->end = pin;
+        chain->end = mark;
     else if ((uint64_t)first_kept > chain->first_kept)
         chain->first_kept = (uint64_t)first_kept;
 }

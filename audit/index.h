@@ -21,7 +21,7 @@ bool index_add_head(struct index *index, enum log_note kind, const struct chain 
                     struct error *err);
 
 /* A record that a chain is known to have. */
-struct pin {
+struct chain_mark {
     bool set;
     uint64_t sequence;
     struct seal_hash hash;
@@ -29,7 +29,7 @@ struct pin {
 
 struct indexed_chain {
     char name[CHAIN_NAME_SIZE];
-    struct pin start, end;
+    struct chain_mark start, end;
     uint64_t first_kept;
 };
 

@@ -172,14 +172,14 @@ static bool is_worth_keeping(const struct sweep *sweep, const struct indexed_cha
 
 static void restate(struct chain *index, const struct indexed_chain *chain)
 {
-    const struct pin *pin = chain->end.set ? &chain->end : &chain->start;
+    const struct chain_mark *mark = chain->end.set ? &chain->end : &chain->start;
 
-    if (pin->set)
+    if (mark->set)
         events_note(index,
                     &(struct note){.kind = chain->end.set ? NOTE_INDEX_END : NOTE_INDEX_START,
                                    .about = chain->name,
-                                   .head_sequence = pin->sequence,
-                                   .head_hash = &pin->hash});
+                                   .head_sequence = mark->sequence,
+                                   .head_hash = &mark->hash});
     if (chain->first_kept)
         events_note(index, &(struct note){.kind = NOTE_INDEX_PRUNE,
                                           .about = chain->name,

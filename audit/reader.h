@@ -1,0 +1,37 @@
+/* audit/reader.h: the records of every chain in a directory, merged by time. It only reads. */
+#pragma once
+
+#include "audit/store.h"
+
+#include <jansson.h>
+
+struct reader_filter {
+    const char *sandbox; /* NAME, which covers its instances, or NAME/INSTANCE; NULL for all */
+    bool denied_only;
+    uint64_t since_ms;
+    bool bookkeeping; /* checkpoints and the like too */
+};
+
+/* Both forms are borrowed. Returning false ends the reading. */
+typedef bool reader_record_fn(void *context, struct span line, json_t *record);
+
+struct reader;
+
+/* Borrows `store`, and the filter's text. */
+struct reader *reader_new(const struct store *store, const struct reader_filter *filter);
+void reader_free(struct reader *reader);
+
+/* Gives the records that no earlier call gave. A line that is not one is skipped with a warning. */
+bool reader_read(struct reader *reader, reader_record_fn *on_record, void *context,
+                 struct error *err);
+
+/* How many lines were skipped so far. */
+uint64_t reader_skipped(const struct reader *reader);
+
+/* Members by dotted path, such as "dst_endpoint.port": NULL, empty and zero where absent. */
+json_t *record_member(json_t *record, const char *path);
+struct span record_text(json_t *record, const char *path);
+uint64_t record_number(json_t *record, const char *path);
+
+struct span record_sandbox(json_t *record);
+bool record_is_denial(json_t *record);

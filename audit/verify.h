@@ -1,0 +1,32 @@
+/* audit/verify.h: checks a whole log against its index, and against a checkpoint kept elsewhere.
+ *
+ * It only reads, and may run while the log is written. Memory grows with the number of chains, not
+ * of records. */
+#pragma once
+
+#include "audit/check.h"
+#include "audit/head.h"
+
+struct verify_request {
+    const char *path; /* an audit directory, or one segment */
+    const struct seal_key *keys;
+    size_t key_count;
+    struct head checkpoint; /* may be empty */
+    void (*on_progress)(void *context, uint64_t done_bytes, uint64_t total_bytes); /* optional */
+    void *context;
+};
+
+struct verify_report {
+    struct arena arena; /* free it, even after a failure */
+    struct finding *findings;
+    size_t finding_count;
+    size_t problems; /* the findings that a sound log never has */
+    uint64_t chains, records;
+};
+
+/* Fails only if it cannot read the log. What it found there is in the report. */
+bool verify_log(const struct verify_request *request, struct verify_report *report,
+                struct error *err);
+
+const char *finding_name(enum finding_kind kind);
+bool finding_is_problem(enum finding_kind kind);

@@ -1,0 +1,234 @@
+#include "cli/audit_verify.h"
+
+#include "audit/verify.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/say.h"
+#include "base/text.h"
+#include "cli/context.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    PROGRESS_MS = 500,
+};
+
+struct progress {
+    int64_t due_ms;
+    bool shown;
+};
+
+static struct seal_key own_key(const struct context *context)
+{
+    struct sealer *sealer = sealer_new(context_audit_options(context).seed);
+    struct seal_key key = sealer_public_key(sealer);
+
+    sealer_free(sealer);
+    return key;
+}
+
+/* Both files are ASCII, and PowerShell's `>` saves them as UTF-16. */
+static bool read_saved_output(const char *path, struct arena *arena, struct span *text,
+                              struct error *err)
+{
+    struct buffer content = {0}, narrow = {0};
+    bool read = file_read(path, &content, err);
+    struct span bytes = buffer_span(&content);
+
+    if (span_starts(bytes, SPAN("\xff\xfe")) || span_starts(bytes, SPAN("\xfe\xff"))) {
+        for (size_t i = 2; i < bytes.len; i++)
+            if (bytes.ptr[i])
+                buffer_add_byte(&narrow, bytes.ptr[i]);
+        bytes = buffer_span(&narrow);
+    }
+    *text = arena_copy(arena, span_skip(bytes, span_starts(bytes, SPAN("\xef\xbb\xbf")) ? 3 : 0));
+    buffer_free(&content);
+    buffer_free(&narrow);
+    if (!read)
+        err->kind = ERROR_USAGE;
+    return read;
+}
+
+static bool parse_key(struct span text, struct seal_key *key)
+{
+    char lower[2 * SEAL_KEY_BYTES];
+
+    text = span_trim(text);
+    for (size_t i = 0; i < size_min(text.len, sizeof lower); i++)
+        lower[i] = ascii_lower(text.ptr[i]);
+    return text.len == sizeof lower &&
+           seal_unhex(span_at(lower, sizeof lower), key->bytes, SEAL_KEY_BYTES);
+}
+
+static bool read_key(const char *given, struct arena *arena, struct seal_key *key,
+                     struct error *err)
+{
+    struct span text;
+
+    if (parse_key(span_of(given), key))
+        return true;
+    if (!read_saved_output(given, arena, &text, err)) {
+        error_prefix(err, "--key takes the 64 hex digits of `keysluice audit key`, or a file");
+        return false;
+    }
+    return parse_key(text, key) ||
+           fail_at(err, given, 1, 1,
+                   "this is not a public key; it should hold the 64 hex digits that "
+                   "`keysluice audit key` prints");
+}
+
+/* The home is opened only for what the arguments leave out. */
+static bool read_request(const struct args *args, struct arena *arena,
+                         struct verify_request *request, struct error *err)
+{
+    struct words given = args_values(args, "key");
+    const char *checkpoint = args_value(args, "checkpoint");
+    struct seal_key *keys = arena_alloc(arena, given.count + 1, sizeof *keys);
+    struct span text;
+
+    request->keys = keys;
+    request->key_count = size_max(given.count, 1);
+    request->path = args->operands.count ? args->operands.items[0] : NULL;
+    for (size_t i = 0; i < given.count; i++)
+        if (!read_key(given.items[i], arena, &keys[i], err))
+            return false;
+    if (checkpoint && !(read_saved_output(checkpoint, arena, &text, err) &&
+                        head_parse(text, checkpoint, arena, &request->checkpoint, err)))
+        return false;
+    if (given.count && request->path)
+        return true;
+
+    struct context context = {0};
+    bool ready =
+        context_for_command(&context, args, given.count ? NEED_CONFIG : NEED_VAULT_IF_ANY, err) &&
+        (given.count || context.vault ||
+         fail_usage(err, "this home has no vault, and so no key; give the log's with --key"));
+
+    if (ready && !given.count)
+        keys[0] = own_key(&context);
+    if (ready && !request->path) {
+        request->path = arena_copy(arena, span_of(context.config->audit_dir)).ptr;
+        ready = access(request->path, F_OK) == 0 ||
+                fail_errno(err, "there is no audit log at %s", request->path);
+    }
+    context_close(&context);
+    return ready;
+}
+
+static void on_progress(void *context, uint64_t done_bytes, uint64_t total_bytes)
+{
+    struct progress *progress = context;
+
+    if (clock_steady_ms() < progress->due_ms || done_bytes >= total_bytes)
+        return;
+    fprintf(stderr, "\rverifying: %" PRIu64 "%% of %" PRIu64 " MiB", done_bytes * 100 / total_bytes,
+            total_bytes >> 20);
+    *progress = (struct progress){clock_steady_ms() + PROGRESS_MS, true};
+}
+
+static void print_finding(const struct finding *finding)
+{
+    struct buffer file = {0};
+
+    text_escape(&file, span_of(finding->file.text));
+    printf("%-9s  %s: %s", finding_name(finding->kind), finding->chain, finding->text);
+    if (finding->line)
+        printf(" (%s:%" PRIu64 ")", buffer_string(&file), finding->line);
+    putchar('\n');
+    buffer_free(&file);
+}
+
+static void print_report(const struct verify_report *report)
+{
+    for (size_t i = 0; i < report->finding_count; i++)
+        print_finding(&report->findings[i]);
+    if (report->problems)
+        printf("The log does not verify: %zu problem%s.\n", report->problems,
+               report->problems == 1 ? "" : "s");
+    else
+        printf("The log verifies: %" PRIu64 " record%s in %" PRIu64 " chain%s.\n", report->records,
+               report->records == 1 ? "" : "s", report->chains, report->chains == 1 ? "" : "s");
+}
+
+static void print_report_json(const struct verify_report *report)
+{
+    json_t *findings = must(json_array());
+
+    for (size_t i = 0; i < report->finding_count; i++) {
+        const struct finding *finding = &report->findings[i];
+        json_t *item =
+            must(json_pack("{s:s, s:b, s:s, s:I, s:s}", "kind", finding_name(finding->kind),
+                           "problem", finding_is_problem(finding->kind), "chain", finding->chain,
+                           "sequence", (json_int_t)finding->sequence, "message", finding->text));
+
+        if (finding->line) {
+            json_object_set_new(item, "file", json_string(finding->file.text));
+            json_object_set_new(item, "line", json_integer((json_int_t)finding->line));
+        }
+        json_array_append_new(findings, item);
+    }
+
+    json_t *whole = must(json_pack("{s:b, s:I, s:I, s:o}", "verified", !report->problems, "chains",
+                                   (json_int_t)report->chains, "records",
+                                   (json_int_t)report->records, "findings", findings));
+
+    json_dumpf(whole, stdout, JSON_ENSURE_ASCII);
+    putchar('\n');
+    json_decref(whole);
+}
+
+int audit_verify_command(const struct args *args, struct error *err)
+{
+    struct progress progress = {.due_ms = clock_steady_ms() + PROGRESS_MS};
+    struct verify_request request = {.on_progress = isatty(STDERR_FILENO) ? on_progress : NULL,
+                                     .context = &progress};
+    struct verify_report report = {0};
+    struct arena arena = {0};
+    bool done = read_request(args, &arena, &request, err) && verify_log(&request, &report, err);
+
+    if (progress.shown)
+        fputs("\r\033[K", stderr);
+    if (done && args_has(args, "json"))
+        print_report_json(&report);
+    else if (done)
+        print_report(&report);
+    arena_free(&report.arena);
+    arena_free(&arena);
+    return done && report.problems ? ERROR_FAILURE : 0;
+}
+
+int audit_key_command(const struct args *args, struct error *err)
+{
+    struct context context = {0};
+
+    if (context_for_command(&context, args, NEED_VAULT, err)) {
+        struct seal_key key = own_key(&context);
+        char hex[2 * SEAL_KEY_BYTES + 1] = "";
+
+        seal_hex(hex, key.bytes, SEAL_KEY_BYTES);
+        if (args_has(args, "json"))
+            printf("{\"algorithm\": \"Ed25519\", \"key\": \"%s\"}\n", hex);
+        else
+            puts(hex);
+    }
+    context_close(&context);
+    return 0;
+}
+
+int audit_checkpoint_command(const struct args *args, struct error *err)
+{
+    struct context context = {0};
+    struct store store = {.fd = -1};
+    struct buffer head = {0};
+
+    if (context_for_command(&context, args, NEED_CONFIG, err) &&
+        store_open(&store, context.config->audit_dir, false, err) && head_write(&store, &head, err))
+        fputs(buffer_string(&head), stdout);
+    buffer_free(&head);
+    store_close(&store);
+    context_close(&context);
+    return 0;
+}

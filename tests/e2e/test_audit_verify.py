@@ -1,0 +1,238 @@
+"""A changed log does not verify, by `audit verify` or by the verifier in contrib/."""
+
+import hashlib
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+API = "https://api.example.test"
+VERIFIER = Path(__file__).resolve().parents[2] / "contrib/verify_audit.py"
+
+
+class Log:
+    """The home's audit directory."""
+
+    def __init__(self, home):
+        self.home, self.path = home, home.path / "audit"
+        self.key = home.run("audit", "key").stdout.strip()
+        self.index = self.path / "index.jsonl"
+
+    def segments(self):
+        return sorted(self.path.glob("2*.jsonl"))
+
+    def findings(self, *args):
+        result = self.home.run("audit", "verify", "--json", *args, status=None)
+        report = json.loads(result.stdout)
+        assert result.returncode == (0 if report["verified"] else 1)
+        return report["findings"]
+
+    def problems(self):
+        """What `audit verify` objects to, once the other verifier has agreed."""
+        found = [finding for finding in self.findings() if finding["problem"]]
+        other = subprocess.run([sys.executable, VERIFIER, self.key, self.path], capture_output=True)
+        assert other.returncode == (1 if found else 0), (found, other.stderr)
+        return [(finding["kind"], finding["message"]) for finding in found]
+
+
+def edit(path, change):
+    lines = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join(change(lines)))
+
+
+def rehashed(lines):
+    """What someone without the key can do."""
+    prev = "00" * 32
+    for line in lines:
+        body, mark, tail = line.rpartition(b'"hash":"')
+        body = re.sub(rb'"prev":"\w+"', f'"prev":"{prev}"'.encode(), body)
+        prev = hashlib.sha256(bytes.fromhex(prev) + body).hexdigest()
+        yield body + mark + prev.encode() + tail[64:]
+
+
+def replaced(lines, number, old, new):
+    assert re.search(old, lines[number])
+    return lines[:number] + [re.sub(old, new, lines[number])] + lines[number + 1:]
+
+
+def send(serve, count):
+    daemon = serve(use=["billing"])
+    connection = daemon.client().connect(API)
+    for number in range(count):
+        connection.get(f"/{number}")
+    return daemon
+
+
+@pytest.fixture
+def log(origin, serve, home):
+    """Two ended chains, the second with ten requests."""
+    send(serve, 10).process.stop()
+    return Log(home)
+
+
+CHANGES = {
+    "a field": (lambda old: replaced(old, 1, b'"severity_id":1', b'"severity_id":2'),
+                "changed", "record 1 was changed"),
+    "a sequence": (lambda old: replaced(old, 4, b'"sequence":4', b'"sequence":400'),
+                   "changed", "record 4 was changed"),
+    "a signature taken off": (lambda old: replaced(old, 0, rb',"signature":"\w+"', b""),
+                              "changed", "record 0 was changed"),
+    "a field and the hashes": (
+        lambda old: rehashed(replaced(old, 1, b'"severity_id":1', b'"severity_id":2')),
+        "changed", "the signature on records 1 to"),
+    "a line put in": (lambda old: old[:3] + [b"{}\n"] + old[3:], "changed", "record 3 was"),
+    "a line added": (lambda old: old + old[-1:], "changed", "added after the last record"),
+    "bytes added": (lambda old: old + [b"{"], "changed", "added after the last record"),
+    "one gone": (lambda old: old[:4] + old[5:], "missing", "record 4 is missing"),
+    "three gone": (lambda old: old[:4] + old[7:], "missing", "records 4 to 6 are missing"),
+    "the first gone": (lambda old: old[1:], "missing", "record 0 is missing"),
+    "two swapped": (lambda old: old[:4] + [old[5], old[4]] + old[6:],
+                    "reordered", "record 5 stands where record 4 belongs"),
+    "one repeated": (lambda old: old[:5] + old[4:], "reordered", "record 4 is repeated"),
+    "the tail gone": (lambda old: old[:6], "cut", "cut at record 6"),
+    "half a line gone": (lambda old: old[:6] + [old[6][:99]], "cut", "cut at record 6"),
+    "all gone": (lambda old: [], "cut", "cut at record 0"),
+}
+
+
+def test_each_change_to_a_chain_is_named(log):
+    segment = log.segments()[-1]
+    sound = segment.read_bytes()
+    assert log.findings() == [] == log.problems()
+
+    for name, (change, kind, words) in CHANGES.items():
+        segment.write_bytes(sound)
+        edit(segment, change)
+        [(found, message)] = log.problems()
+        assert found == kind and words in message, name
+
+
+def test_the_report_gives_file_and_line(log, home):
+    assert re.fullmatch(r"The log verifies: \d+ records in 2 chains.\n",
+                        home.run("audit", "verify").stdout)
+    segment = log.segments()[-1]
+    edit(segment, CHANGES["a field"][0])
+
+    assert home.run("audit", "verify", status=1).stdout == (
+        f"changed    {segment.name.split('.')[0]}: record 1 was changed ({segment.name}:2)\n"
+        "The log does not verify: 1 problem.\n")
+
+
+def test_any_changed_byte_is_found(log):
+    chance = random.Random(1)
+    for path in chance.choices([log.index, *log.segments()], k=40):
+        sound = path.read_bytes()
+        spoiled = bytearray(sound)
+        spoiled[chance.randrange(len(sound))] ^= 1 << chance.randrange(8)
+        path.write_bytes(spoiled)
+        assert any(finding["problem"] for finding in log.findings())
+        path.write_bytes(sound)
+
+
+def test_a_deleted_chain_is_found(log):
+    log.segments()[0].unlink()
+    assert log.problems() == [("missing", "the whole chain is missing, though the index names it")]
+
+
+@pytest.mark.parametrize("change, kind", [
+    (lambda old: old[2:], "missing"), (lambda old: old[:-1], "cut"), (lambda old: old[:-2], "cut"),
+    (lambda old: [], "missing"),
+])
+def test_a_shortened_index_is_found(log, change, kind):
+    edit(log.index, change)
+    assert log.problems()[0][0] == kind
+
+
+def test_a_checkpoint_shows_a_log_that_was_put_back(log, home):
+    shutil.copytree(log.path, home.work / "earlier")
+    home.secret("later", host="api.example.test")
+    head = home.write("head.jsonl", home.run("audit", "checkpoint").stdout)
+    home.secret("latest", host="api.example.test")
+
+    assert log.findings("--checkpoint", head) == [] == log.findings("earlier")
+    [finding] = log.findings("--checkpoint", head, "earlier")
+    assert (finding["kind"], finding["chain"]) == ("cut", "index")
+
+
+def test_a_checkpoint_shows_a_log_that_its_owner_rewrote(log, home):
+    head = home.write("head.jsonl", home.run("audit", "checkpoint").stdout)
+    shutil.rmtree(log.path)
+    for name in "abc":
+        home.secret(name, host="api.example.test")
+
+    assert log.problems() == []
+    assert "rewritten" in log.findings("--checkpoint", head)[0]["message"]
+
+
+def test_a_checkpoint_covers_an_open_chain(origin, serve, home):
+    daemon = send(serve, 3)
+    home.record(**{"metadata.event_code": "checkpoint"})
+    head = home.write("head.jsonl", home.run("audit", "checkpoint").stdout)
+    log = Log(home)
+    assert [finding["kind"] for finding in log.findings("--checkpoint", head)] == ["unsealed"]
+    assert log.problems() == []
+    shutil.copytree(log.path, home.work / "copy")
+    daemon.process.stop()
+
+    edit(max(home.work.glob("copy/2*.jsonl")), lambda old: old[:2])
+
+    assert [finding["kind"] for finding in log.findings("--checkpoint", head, "copy")] == ["cut"]
+
+
+def test_a_copy_verifies_with_the_public_key_alone(log, home):
+    shutil.copytree(log.path, home.work / "copy", ignore=shutil.ignore_patterns("live", "lock"))
+    head = home.run("audit", "checkpoint").stdout
+    shutil.rmtree(home.path)
+
+    for encoding in ("ascii", "utf-8-sig", "utf-16"):
+        key = home.write("key", f"{log.key.upper()}\r\n".encode(encoding))
+        saved = home.write("head", head.replace("\n", "\r\n\r\n").encode(encoding))
+        assert log.findings("--key", key, "--checkpoint", saved, "copy") == []
+    assert log.findings("--key", log.key, max(home.work.glob("copy/2*.jsonl"))) == []
+    assert {finding["kind"] for finding in log.findings("--key", "ab" * 32, "copy")} == {"foreign"}
+    assert log.findings("--key", "ab" * 32, "--key", log.key, "copy") == []
+    assert not home.path.exists()
+
+
+@pytest.mark.parametrize("args, words", [
+    (["--key", "abc"], "64 hex digits"),
+    (["--key", "junk"], "junk:1:1: this is not a public key"),
+    (["--checkpoint", "junk"], "junk:1:1: this is not a signed record"),
+    (["--checkpoint", "empty"], "empty is empty"),
+    (["--key", "ab" * 32, "nowhere"], "nowhere"),
+    ([], "no vault"),
+])
+def test_bad_arguments_say_what_is_wrong(home, args, words):
+    home.write("junk", "junk\n")
+    home.write("empty", "")
+    assert words in home.run("audit", "verify", *args, status=2).stderr
+
+
+def test_retention_is_told_apart_from_deletion(origin, serve, home):
+    home.configure(audit={"retain": {"size": "1MiB"}})
+    daemon = send(serve, 0)
+    connection = daemon.client().connect(API)
+    for number in range(400):
+        connection.get("/" + "x" * 3000)
+        if number % 40 == 39:
+            connection.get(f"/{number}")
+            home.record(path=f"/{number}")
+    daemon.process.stop()
+    log = Log(home)
+
+    assert sum(os.path.getsize(path) for path in log.path.glob("*.jsonl")) < 1.1 * 2 ** 20
+    assert {finding["kind"] for finding in log.findings()} == {"retention"}
+    assert log.problems() == []
+    assert "retention deleted old records" in home.run("audit").stdout
+    log.segments()[0].unlink()
+    assert log.problems()[0][0] == "missing"
+
+
+def test_the_other_verifier_is_short():
+    assert len(VERIFIER.read_text().splitlines()) < 60
