@@ -80,22 +80,22 @@ static void add_metadata(struct chain *chain, const struct record_head *head)
 
     if (!head->id)
         randombytes_buf(fresh.bytes, sizeof fresh.bytes);
-    buffer_add(out, SPAN("\"metadata\":{\"log_name\":\""));
+    member_raw(out, SPAN("\"metadata\":{\"log_name\":\""));
     buffer_add_string(out, chain->segment.chain);
     member_number(out, SPAN("\",\"sequence\":"), chain->next);
-    buffer_add(out, SPAN("\"uid\":\""));
-    buffer_add_string(out, request_id_text(head->id ? head->id : &fresh, uid));
-    buffer_add(out, SPAN("\","));
+    member_raw(out, SPAN("\"uid\":\""));
+    member_raw(out, span_at(request_id_text(head->id ? head->id : &fresh, uid), sizeof uid - 1));
+    member_raw(out, SPAN("\","));
     member_text(out, KEY("event_code"), span_of(head->event_code));
     member_flag(out, KEY("is_truncated"), head->truncated);
     if (head->sign)
         member_text(out, KEY("log_version"), SPAN("1"));
     if (head->profiles.len) {
-        buffer_add(out, SPAN("\"profiles\":["));
-        buffer_add(out, head->profiles);
-        buffer_add(out, SPAN("],"));
+        member_raw(out, SPAN("\"profiles\":["));
+        member_raw(out, head->profiles);
+        member_raw(out, SPAN("],"));
     }
-    buffer_add(out, SPAN("\"version\":\"1.8.0\",\"product\":{\"name\":\"keysluice\"}},"));
+    member_raw(out, SPAN("\"version\":\"1.8.0\",\"product\":{\"name\":\"keysluice\"}},"));
 }
 
 struct buffer *chain_begin(struct chain *chain, const struct record_head *head)

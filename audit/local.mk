@@ -12,7 +12,7 @@ libkeysluice_a_SOURCES += \
 	audit/journal.c audit/journal.h \
 	audit/lines.c audit/lines.h \
 	audit/log.c audit/log.h \
-	audit/members.h \
+	audit/members.c audit/members.h \
 	audit/moment.c audit/moment.h \
 	audit/reader.c audit/reader.h \
 	audit/recover.c audit/recover.h \

@@ -187,6 +187,14 @@ static bool apply_retention(struct audit_log *log, uint64_t finished_bytes, stru
     return done;
 }
 
+/* By a clean-up script, say. What follows must not go to a file that nobody can open. */
+static bool was_deleted(const struct chain *chain)
+{
+    struct stat status;
+
+    return fstat(chain->fd, &status) == 0 && status.st_nlink == 0;
+}
+
 static bool rotate_if_due(struct audit_log *log, struct error *err)
 {
     struct chain *chain = &log->chain;
@@ -194,7 +202,7 @@ static bool rotate_if_due(struct audit_log *log, struct error *err)
     bool is_old =
         age >= retention_period_ms(&log->retention) && chain->next > chain->segment.first + 1;
 
-    if (!is_old && chain->size < retention_segment_bytes(&log->retention))
+    if (!is_old && chain->size < retention_segment_bytes(&log->retention) && !was_deleted(chain))
         return true;
     if (!each_feed(log, bookmark, err) || !checkpoint(log, err))
         return false;
@@ -221,8 +229,14 @@ bool audit_log_tick(struct audit_log *log, struct error *err)
 {
     bool drained = each_feed(log, catch_up, err) && each_feed(log, summarise, err);
 
-    return checkpoint(log, err) && drained && rotate_if_due(log, err) &&
-           (clock_steady_ms() < log->retention_due_ms || apply_retention(log, 0, err));
+    if (!checkpoint(log, err) || !drained || !rotate_if_due(log, err))
+        return false;
+    if (clock_steady_ms() < log->retention_due_ms)
+        return true;
+
+    /* A daemon that is restarted at once finds its predecessor's workers still alive. */
+    recover_orphans(&log->store, log->chain.sealer, 0, &(struct error){0});
+    return apply_retention(log, 0, err);
 }
 
 static bool end_chain(struct audit_log *log, struct error *err)

@@ -5,18 +5,30 @@
 #pragma once
 
 #include "base/address.h"
-#include "base/text.h"
+#include "base/buffer.h"
 
 #define KEY(name) SPAN("\"" name "\":")
 
-/* Readers that hold numbers as doubles must see what we hashed. */
-#define MEMBER_LARGEST_NUMBER ((UINT64_C(1) << 53) - 1)
+/* buffer_add, but a record has some eighty pieces, and inlined most are a single store. */
+static inline void member_raw(struct buffer *out, struct span bytes)
+{
+    if (out->capacity - out->end <= bytes.len) {
+        buffer_add(out, bytes);
+        return;
+    }
+    memcpy(out->data + out->end, bytes.ptr, bytes.len);
+    out->end += bytes.len;
+}
+
+/* A value and its comma. */
+void member_put_number(struct buffer *out, uint64_t number);
+void member_put_text(struct buffer *out, struct span text);
+void member_put_ip(struct buffer *out, const struct ip *ip);
 
 static inline void member_number(struct buffer *out, struct span key, uint64_t number)
 {
-    buffer_add(out, key);
-    buffer_add_number(out, number < MEMBER_LARGEST_NUMBER ? number : MEMBER_LARGEST_NUMBER);
-    buffer_add_byte(out, ',');
+    member_raw(out, key);
+    member_put_number(out, number);
 }
 
 /* These four write nothing for zero, empty text, no address and false. */
@@ -30,35 +42,35 @@ static inline void member_text(struct buffer *out, struct span key, struct span 
 {
     if (text.len == 0)
         return;
-    buffer_add(out, key);
-    text_json(out, text);
-    buffer_add_byte(out, ',');
+    member_raw(out, key);
+    member_put_text(out, text);
 }
 
 static inline void member_ip(struct buffer *out, struct span key, const struct ip *ip)
 {
-    char text[IP_TEXT_SIZE];
-
-    member_text(out, key, span_of(ip_format(ip, text)));
+    if (!ip->version)
+        return;
+    member_raw(out, key);
+    member_put_ip(out, ip);
 }
 
 static inline void member_flag(struct buffer *out, struct span key, bool flag)
 {
     if (!flag)
         return;
-    buffer_add(out, key);
-    buffer_add(out, SPAN("true,"));
+    member_raw(out, key);
+    member_raw(out, SPAN("true,"));
 }
 
 static inline void member_open(struct buffer *out, struct span key)
 {
-    buffer_add(out, key);
-    buffer_add_byte(out, '{');
+    member_raw(out, key);
+    member_raw(out, SPAN("{"));
 }
 
 /* With '}' or ']', after at least one member. */
 static inline void member_close(struct buffer *out, char bracket)
 {
     out->data[out->end - 1] = bracket;
-    buffer_add_byte(out, ',');
+    member_raw(out, SPAN(","));
 }

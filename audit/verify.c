@@ -361,8 +361,11 @@ static bool verify_directory(struct survey *survey, struct error *err)
 }
 
 /* With no index to go by, the file's first record says which chain it is, and where it starts. */
-static bool verify_segment(struct survey *survey, int fd, struct error *err)
+static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct error *err)
 {
+    if (survey->request->checkpoint.count)
+        return fail_usage(err, "a checkpoint is of a whole log; give the directory, not one file");
+
     struct lines lines = {.fd = fd};
     char chain[CHAIN_NAME_SIZE];
     struct sealed_line first;
@@ -380,6 +383,7 @@ static bool verify_segment(struct survey *survey, int fd, struct error *err)
     struct check check = start_check(survey, chain);
 
     check.first_kept = first.sequence;
+    survey->total_bytes = size;
     survey->report->chains = 1;
     if (!check_file(&check, fd, 0, basename(survey->request->path), err))
         return false;
@@ -400,7 +404,7 @@ static bool survey_path(struct survey *survey, struct error *err)
     else if (S_ISDIR(status.st_mode))
         done = store_open(&survey->store, path, false, err) && verify_directory(survey, err);
     else if (S_ISREG(status.st_mode))
-        done = (survey->total_bytes = (uint64_t)status.st_size, verify_segment(survey, fd, err));
+        done = verify_segment(survey, fd, (uint64_t)status.st_size, err);
     else
         done = fail_usage(err, "%s is neither an audit directory nor a file", path);
     if (fd >= 0)

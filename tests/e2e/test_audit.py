@@ -3,7 +3,7 @@
 import json
 import os
 import re
-import subprocess
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -128,8 +128,8 @@ def test_filters(origin, sandbox, home):
     assert paths(audit_json(home, "--denied")) == ["/2", "/3"]
     assert paths(audit_json(home, "--denied", "--sandbox", "one-more")) == ["/3"]
     assert paths(audit_json(home, "--since", "1h")) == ["/1", "/2", "/3"]
-    since = subprocess.check_output(["date", "-u", f"-d@{last / 1000:.3f}", "+%FT%T.%3NZ"], text=True)
-    assert paths(audit_json(home, "--since", since.strip())) == ["/3"]
+    since = datetime.fromtimestamp(last / 1000, timezone.utc).isoformat()
+    assert paths(audit_json(home, "--since", since)) == ["/3"]
     assert "no records match" in home.run("audit", "--since", "2999-01-01").stderr
 
 
@@ -163,11 +163,10 @@ def test_follow_shows_each_record_once_across_chains_and_segments(origin, serve,
 
 
 def test_text_from_a_sandbox_stays_text(origin, serve, home):
-    path = '/<script>"\\u001b%1b\u202e'
     client = serve(use=["billing"]).client()
 
-    client.connect(API).wire.send(f"GET {path} HTTP/1.1\r\nHost: api.example.test\r\n\r\n".encode())
-    client.connect(API).wire.send(b"GET /\x1b[2J\xff\x9b HTTP/1.1\r\nHost: api.example.test\r\n\r\n")
+    for path in ('/<script>"%1b\u202e'.encode(), b"/\x1b[2J\xff\x9b"):
+        client.connect(API).wire.send(b"GET %s HTTP/1.1\r\nHost: api.example.test\r\n\r\n" % path)
 
     wait_for(lambda: len(home.records(kind=4002)) == 2, "both records")
     for flags in ([], ["--json"]):

@@ -27,7 +27,8 @@ def hang(origin, client):
 
 
 def findings(home):
-    return [item["kind"] for item in json.loads(home.run("audit", "verify", "--json").stdout)["findings"]]
+    report = json.loads(home.run("audit", "verify", "--json").stdout)
+    return [finding["kind"] for finding in report["findings"]]
 
 
 def test_a_killed_worker_leaves_an_interrupted_record(origin, serve, home):

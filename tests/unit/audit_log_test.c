@@ -86,6 +86,7 @@ static void a_begin_and_its_end_make_one_record(void **state)
                             .completion_tokens = {true, 0}};
     char uid[REQUEST_ID_TEXT_SIZE];
 
+    assert_true(ip_parse(SPAN("127.0.10.255"), &begin.client_ip));
     assert_true(ip_parse(SPAN("::1"), &end.origin_ip));
     bench_start(bench);
 
@@ -100,6 +101,7 @@ static void a_begin_and_its_end_make_one_record(void **state)
     assert_text(record, "http_request.uid", request_id_text(&id, uid));
     assert_text(record, "http_request.url.path", "/v1/messages");
     assert_text(record, "src_endpoint.name", "ci/7");
+    assert_text(record, "src_endpoint.ip", "127.0.10.255");
     assert_text(record, "dst_endpoint.ip", "::1");
     assert_text(record, "firewall_rule.name", "second");
     assert_text(record, "unmapped.credential", "billing");
@@ -362,6 +364,22 @@ static void a_long_chain_stays_within_its_size(void **state)
     assert_verifies(bench);
 }
 
+static void a_deleted_segment_is_replaced(void **state)
+{
+    struct bench *bench = *state;
+    glob_t segments;
+
+    bench_start(bench);
+    each_file(bench, "2*.jsonl", &segments);
+    assert_int_equal(unlink(segments.gl_pathv[0]), 0);
+    globfree(&segments);
+    assert_true(audit_log_tick(bench->log, &bench->err));
+    bench_end(bench, bench_begin(bench, 1));
+    bench_deliver(bench);
+    bench_stop(bench);
+    assert_int_equal(counted(bench, "http_request.url.path", "/1"), 1);
+}
+
 static void old_chains_go_and_the_index_shrinks(void **state)
 {
     struct bench *bench = *state;
@@ -405,6 +423,7 @@ int main(void)
         BENCH_TEST(a_field_from_a_later_release_is_skipped),
         BENCH_TEST(a_chain_is_not_recovered_while_its_worker_lives),
         BENCH_TEST(a_long_chain_stays_within_its_size),
+        BENCH_TEST(a_deleted_segment_is_replaced),
         BENCH_TEST(old_chains_go_and_the_index_shrinks),
     };
 
