@@ -1,10 +1,14 @@
 #include "cli/context.h"
 
+#include "certs/wipe.h"
 #include "keeper/home.h"
 
 bool context_for_command(struct context *context, const struct args *args, enum context_need need,
                          struct error *err)
 {
+    *context = (struct context){0};
+    if (!wipe_openssl_memory())
+        return fail(err, "cannot have OpenSSL wipe the keys that it frees");
     if (!context_open(context, args_value(args, "config"), err))
         return false;
     switch (need) {

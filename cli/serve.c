@@ -8,7 +8,6 @@
 #include <event2/event.h>
 #include <signal.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 struct daemon {
@@ -53,24 +52,14 @@ static bool read_sources(struct daemon *daemon, struct error *err)
     return true;
 }
 
-/* A pipe read a second time is empty, which would pass for a policy without its `deny` rules. */
-static bool check_can_reread(const char *path, struct error *err)
-{
-    struct stat status;
-
-    if (path && strcmp(path, "none") != 0 && stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return fail(err, "the policy %s is not a regular file, so it cannot be read again", path);
-    return true;
-}
-
 static bool read_policy(void *arg, bool reloading, struct arena *arena,
                         struct policy_source *source, struct error *err)
 {
     const struct daemon *daemon = arg;
     struct policy_flags flags = {0};
-    bool ok = (!reloading || check_can_reread(args_value(daemon->args, "policy"), err)) &&
-              policy_flags_read(daemon->args, POLICY_NAMED_ONLY, &flags, err);
+    bool ok = policy_flags_read(daemon->args, POLICY_NAMED_ONLY, &flags, err);
 
+    (void)reloading;
     if (ok) {
         *source = flags.source;
         source->text = arena_copy(arena, flags.source.text);

@@ -40,7 +40,8 @@ static bool read_to_end(int fd, int64_t deadline_ms, struct buffer *answer, stru
         if (!room)
             return fail(err, "its answer is too long");
         if (poll(&readable, 1, left_ms > 0 ? (int)left_ms : 0) == 0)
-            return fail(err, "it did not answer in time; is it suspended?");
+            return fail(
+                err, "it did not answer in time; if it is suspended, it will act when it resumes");
 
         ssize_t got = read(fd, room, READ_SIZE);
 

@@ -265,6 +265,16 @@ static bool is_absent(const char *path)
     return lstat(path, &status) != 0 && errno == ENOENT;
 }
 
+bool config_check_rereadable(const char *path, struct error *err)
+{
+    struct stat status;
+
+    if (path && stat(path, &status) == 0 && !S_ISREG(status.st_mode) &&
+        strcmp(path, "/dev/null") != 0)
+        return fail(err, "%s is not a regular file, so it cannot be read again", path);
+    return true;
+}
+
 struct config *config_load(const char *home, const char *path, struct error *err)
 {
     struct config *config = xcalloc(1, sizeof *config);

@@ -67,6 +67,10 @@ void config_free(struct config *config); /* NULL is fine */
 
 const struct config_credential *config_credential(const struct config *config, const char *name);
 
+/* Fails for a file that a reload must not read again. A pipe would be empty the second time, and
+ * pass for a file without its `deny` rules. `path` may be NULL. */
+bool config_check_rereadable(const char *path, struct error *err);
+
 /* These also check what is typed as a flag. Their errors name no place. A relative `unix:` path
  * starts at `directory`, or with NULL at the working directory. */
 bool config_parse_listen(const char *text, enum service service, const char *directory,

@@ -33,3 +33,9 @@ libkeysluice_a_SOURCES += \
 	proxy/confine_calls.c \
 	proxy/confine_files.c \
 	proxy/confine_layers.h
+
+unit_tests += \
+	tests/unit/channel_test \
+	tests/unit/config_test \
+	tests/unit/confine_test \
+	tests/unit/supervisor_test

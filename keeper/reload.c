@@ -50,6 +50,8 @@ static bool prepare_config(const struct keeper *keeper, struct change *change, s
 {
     const struct context *context = keeper->context;
 
+    if (!config_check_rereadable(context->config->path, err))
+        return false;
     change->config = config_load(context->home, context->config_choice, err);
     if (!change->config)
         return false;

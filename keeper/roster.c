@@ -12,6 +12,8 @@ struct draft {
     struct context *context;
     const struct roster_entry *before; /* the same sandbox before a reload, or NULL */
     struct roster_entry *entry;
+    bool same_policy;    /* as before, so only its credentials can be at fault */
+    bool recall_changed; /* see `recall` */
     struct error *err;
 };
 
@@ -95,16 +97,39 @@ static const struct held_credential *held_before(const struct draft *draft, cons
     return NULL;
 }
 
-/* If a removed secret made the policy invalid, the reload would fail and so keep that secret in
- * use. Instead its definition lives on, with no value. */
-static const struct credential *find_or_recall(void *arg, const char *name)
+static const struct credential *find_current(const struct draft *draft, const char *name)
 {
-    const struct draft *draft = arg;
     struct credential_lookup lookup = context_lookup(draft->context);
-    const struct credential *found = lookup.find(lookup.context, name);
-    const struct held_credential *removed = found ? NULL : held_before(draft, name);
 
-    return removed && removed->from_vault && !preset_find(name) ? removed->fields : found;
+    return lookup.find(lookup.context, name);
+}
+
+/* If a secret's removal, or its new hosts, made a live policy invalid, the reload would fail and so
+ * keep the old secret in use. Instead its old definition is recalled, and has no value. */
+static const struct credential *recall(const struct draft *draft, const char *name)
+{
+    const struct held_credential *held = held_before(draft, name);
+    const struct credential *current = held ? find_current(draft, name) : NULL;
+
+    if (!held || !held->from_vault)
+        return NULL;
+    if (!current)
+        return draft->recall_changed || !preset_find(name) ? held->fields : NULL;
+    if (!draft->recall_changed)
+        return NULL;
+
+    char *json = credential_to_json(current);
+    bool changed = strcmp(json, held->json) != 0;
+
+    free(json);
+    return changed ? held->fields : NULL;
+}
+
+static const struct credential *find_or_recall(void *draft, const char *name)
+{
+    const struct credential *recalled = recall(draft, name);
+
+    return recalled ? recalled : find_current(draft, name);
 }
 
 static const char *name_at(void *arg, size_t index)
@@ -122,7 +147,28 @@ static struct policy *load_policy(struct draft *draft)
 
     source.deny = draft->context->config->deny;
     source.deny_count = draft->context->config->deny_count;
+    draft->recall_changed = false;
+    if (!draft->same_policy)
+        return policy_load(&source, &lookup, draft->err);
+
+    struct error misfit = {0};
+    struct policy *policy = policy_load(&source, &lookup, &misfit);
+
+    if (policy)
+        return policy;
+    say_warning("%s", misfit.message);
+    draft->recall_changed = true;
     return policy_load(&source, &lookup, draft->err);
+}
+
+static struct secret *fetch_secret(const struct draft *draft, const struct credential *credential,
+                                   struct error *why)
+{
+    if (!recall(draft, credential->name))
+        return context_secret(draft->context, credential, why);
+    error_set(why, ERROR_FAILURE, "it was removed, or no longer fits the policy of %s",
+              draft->entry->spec.name);
+    return NULL;
 }
 
 static const struct held_credential *hold(struct draft *draft, const struct credential *credential)
@@ -136,7 +182,7 @@ static const struct held_credential *hold(struct draft *draft, const struct cred
         return held;
     }
 
-    struct secret *secret = context_secret(draft->context, credential, &why);
+    struct secret *secret = fetch_secret(draft, credential, &why);
     enum secret_state state = secret                 ? SECRET_PRESENT
                               : credential->optional ? SECRET_OMITTED
                                                      : SECRET_UNAVAILABLE;
@@ -281,15 +327,17 @@ static bool refill(struct draft *draft, const struct roster *old, enum keeper_ro
     const struct config *config = draft->context->config;
     bool ok = true;
 
+    draft->same_policy = scope == RELOAD_SECRETS;
     for (size_t at = 0; ok && (draft->before = table_next(&old->entries, &at));) {
         const struct roster_entry *before = draft->before;
 
-        if (scope == RELOAD_SECRETS)
+        if (draft->same_policy)
             ok = add(draft, &before->spec, &before->policy, NULL);
         else if (before->spec.read_policy)
-            ok = add_from_reader(draft, &before->spec, NULL);
+            ok = config_check_rereadable(before->policy.name, draft->err) &&
+                 add_from_reader(draft, &before->spec, NULL);
     }
-    if (scope == RELOAD_SECRETS || role != KEEPER_DAEMON)
+    if (draft->same_policy || role != KEEPER_DAEMON)
         return ok;
     for (size_t i = 0; ok && i < config->sandbox_count; i++) {
         draft->before = roster_find(old, config->sandboxes[i].name);
