@@ -26,6 +26,13 @@ PKG_CHECK_MODULES([LLHTTP], [libllhttp >= 9.2.1], [llhttp_sources=], [
 AC_SUBST([llhttp_sources])
 AM_CONDITIONAL([COMPILE_LLHTTP], [test -n "$llhttp_sources"])
 
+dnl In 1.61, and backported by Debian. Without it a CONTINUATION flood has no limit.
+saved_LIBS=$LIBS
+LIBS=$DEPS_LIBS
+AC_CHECK_FUNC([nghttp2_option_set_max_continuations], [],
+              [AC_MSG_ERROR([nghttp2 is too old: it needs 1.61, or its distribution's security updates])])
+LIBS=$saved_LIBS
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AC_ARG_ENABLE([sanitizers],
               [AS_HELP_STRING([--enable-sanitizers], [build with AddressSanitizer and UBSan])])

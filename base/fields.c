@@ -25,6 +25,17 @@ struct fields fields_copy(const struct fields *fields, struct arena *arena)
     return copy;
 }
 
+struct fields fields_duplicate(const struct fields *fields, struct arena *arena)
+{
+    struct fields copy = fields_copy(fields, arena);
+
+    for (size_t i = 0; i < copy.count; i++) {
+        copy.items[i].name = arena_copy(arena, copy.items[i].name);
+        copy.items[i].value = arena_copy(arena, copy.items[i].value);
+    }
+    return copy;
+}
+
 struct field *fields_find(const struct fields *fields, struct span name)
 {
     for (size_t i = 0; i < fields->count; i++)

@@ -21,6 +21,9 @@ void fields_add(struct fields *fields, struct arena *arena, struct span name, st
 /* Another list of the same borrowed names and values, which can be changed on its own. */
 struct fields fields_copy(const struct fields *fields, struct arena *arena);
 
+/* A list that borrows nothing. */
+struct fields fields_duplicate(const struct fields *fields, struct arena *arena);
+
 /* The first field with this name, or NULL; its value, or an empty span. */
 struct field *fields_find(const struct fields *fields, struct span name);
 struct span fields_value(const struct fields *fields, struct span name);

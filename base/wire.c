@@ -83,6 +83,22 @@ struct span wire_get_bytes(struct wire_reader *in)
     return wire_get_raw(in, wire_get_u32(in));
 }
 
+void wire_put_big(struct buffer *out, uint32_t value, size_t size)
+{
+    while (size--)
+        buffer_add_byte(out, (char)(value >> (8 * size)));
+}
+
+uint32_t wire_get_big(struct wire_reader *in, size_t size)
+{
+    struct span bytes = wire_get_raw(in, size);
+    uint32_t value = 0;
+
+    for (size_t i = 0; i < bytes.len; i++)
+        value = value << 8 | (uint8_t)bytes.ptr[i];
+    return value;
+}
+
 bool wire_done(const struct wire_reader *in)
 {
     return !in->failed && in->rest.len == 0;

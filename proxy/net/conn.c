@@ -127,10 +127,6 @@ static void open_records(struct conn *conn, struct span sealed)
     case SSL_ERROR_NONE:
     case SSL_ERROR_WANT_READ:
         break;
-    case SSL_ERROR_WANT_CLIENT_HELLO_CB:
-        buffer_add(&conn->unopened, conn->feed);
-        conn->paused = true;
-        break;
     case SSL_ERROR_ZERO_RETURN:
         conn->input = INPUT_ENDED;
         break;
@@ -164,6 +160,8 @@ static bool is_listening(const struct conn *conn)
 
 static void offer(struct conn *conn, struct span fresh)
 {
+    if (conn->broken)
+        return;
     if (buffer_len(&conn->in) == 0 && fresh.len && is_listening(conn)) {
         buffer_add(&conn->in, span_skip(fresh, conn->handler->on_data(conn->owner, fresh)));
         return;
@@ -178,13 +176,17 @@ static void offer(struct conn *conn, struct span fresh)
 /* An end or a failure is reported only after the bytes before it have been offered. */
 static void report_end(struct conn *conn)
 {
-    if (!is_listening(conn) || link_is_listed(&conn->work.link))
+    if (!conn->handler ||
+        (!conn->broken && (!is_listening(conn) || link_is_listed(&conn->work.link))))
         return;
     if (conn->failure) {
         conn->handler->on_failure(conn->owner, conn->failure);
     } else if (conn->input != INPUT_OPEN && !conn->end_reported) {
         conn->end_reported = true;
-        conn->handler->on_eof(conn->owner, conn->input == INPUT_ENDED);
+        if (conn->handler->on_eof)
+            conn->handler->on_eof(conn->owner, conn->input == INPUT_ENDED);
+        else
+            conn->handler->on_failure(conn->owner, "the connection was closed");
     }
 }
 
@@ -210,7 +212,7 @@ static void process(struct conn *conn, struct span received)
 static void on_work(struct task *task)
 {
     struct conn *conn = CONTAINER_OF(task, struct conn, work);
-    struct buffer waiting = buffer_move(conn->in_is_sealed ? &conn->in : &conn->unopened);
+    struct buffer waiting = conn->in_is_sealed ? buffer_move(&conn->in) : (struct buffer){0};
 
     conn->in_is_sealed = false;
     process(conn, buffer_span(&waiting));
@@ -253,6 +255,13 @@ void conn_resume(struct conn *conn)
     if (!conn->paused)
         return;
     conn->paused = false;
+    schedule_work(conn);
+}
+
+void conn_break(struct conn *conn, const char *cause)
+{
+    conn->failure = cause;
+    conn->broken = true;
     schedule_work(conn);
 }
 
@@ -318,7 +327,7 @@ static void on_flush(struct task *task)
         fail_output(conn, "too much unsent output");
     transmit(conn, &conn->sealed);
     if (buffer_len(&conn->sealed) == 0 && !conn->closed && (!conn->ssl || conn->secured) &&
-        conn->output < OUTPUT_ENDED) {
+        conn->output < OUTPUT_ENDED && !conn->failure) {
         buffer_free(&conn->sealed);
         transmit_output(conn);
     }
@@ -343,7 +352,7 @@ static void on_writable(evutil_socket_t fd, short what, void *argument)
     struct conn *conn = argument;
 
     (void)fd, (void)what;
-    if (conn->owner == conn)
+    if (conn_is_closing(conn))
         conn_set_timeout(conn, CLOSING_STALL_MS);
     schedule_flush(conn);
 }
@@ -442,7 +451,6 @@ static void on_release(struct task *task)
         SSL_set_shutdown(conn->ssl, SSL_SENT_SHUTDOWN);
     SSL_free(conn->ssl);
     close(conn->fd);
-    buffer_free(&conn->unopened);
     buffer_free(&conn->in);
     buffer_free(&conn->out);
     buffer_free(&conn->sealed);
@@ -517,4 +525,9 @@ void conn_close(struct conn *conn, enum closing how)
     else if (conn->ssl && !conn->secured)
         transmit(conn, &conn->sealed); /* the alert that says why the handshake failed */
     loop_defer(conn->loop, PHASE_FREE, &conn->release, on_release);
+}
+
+bool conn_is_closing(const struct conn *conn)
+{
+    return conn->closed || conn->handler == &lingering;
 }

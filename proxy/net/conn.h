@@ -9,13 +9,15 @@
 
 #include <openssl/ssl.h>
 
+/* One that keeps the connection paused needs only `on_failure`. */
 struct conn_handler {
     /* Returns how many bytes it took. The rest is offered again, at the front, with the next
      * read, after `conn_resume`, or to the next handler. The owner bounds it or pauses. */
     size_t (*on_data)(void *owner, struct span bytes);
 
     /* The peer sends no more, and the rest has been offered. `clean` is false when TLS ended
-     * without its closing alert, so that the stream may have been cut. */
+     * without its closing alert, so that the stream may have been cut. If this is NULL, an end is
+     * a failure. */
     void (*on_eof)(void *owner, bool clean);
 
     /* The owner must close the connection. */
@@ -51,9 +53,9 @@ struct conn {
     /* The rest is conn.c's. */
     const struct conn_handler *handler;
     void *owner;
-    struct buffer unopened, in; /* received: before and after TLS */
-    struct buffer out, sealed;  /* to send: before and after TLS */
-    struct span feed;           /* what TLS is reading from */
+    struct buffer in;          /* received and not taken */
+    struct buffer out, sealed; /* to send: before and after TLS */
+    struct span feed;          /* what TLS is reading from */
     struct event readable, writable;
     struct timer timer;
     struct task work, flush, release;
@@ -69,7 +71,7 @@ struct conn {
         OUTPUT_ENDED,
         OUTPUT_FAILED,
     } output;
-    bool paused, reading, secured, in_is_sealed, end_reported, quiet_end, closed;
+    bool paused, reading, secured, in_is_sealed, end_reported, quiet_end, broken, closed;
     int64_t linger_until;
 };
 
@@ -81,6 +83,9 @@ void conn_set_handler(struct conn *conn, const struct conn_handler *handler, voi
 
 /* No handler is called after this. The memory stays valid until the end of the turn. */
 void conn_close(struct conn *conn, enum closing how);
+
+/* For anyone but the owner, who then gets `on_failure` and no more input. */
+void conn_break(struct conn *conn, const char *cause);
 
 void conn_pause(struct conn *conn);
 void conn_resume(struct conn *conn);
@@ -96,8 +101,7 @@ size_t conn_unsent(const struct conn *conn);
 /* Half-closes, once what is queued has been sent. */
 void conn_end_output(struct conn *conn);
 
-/* Takes `ssl`. Bytes not yet taken are its input, and bytes already queued go out in the clear.
- * A ClientHello callback may suspend the handshake, and `conn_resume` continues it. */
+/* Takes `ssl`. Bytes not yet taken are its input, and bytes already queued go out in the clear. */
 void conn_start_tls(struct conn *conn, SSL *ssl, BIO_METHOD *method);
 
 /* The `method` above: one for the process, freed with BIO_meth_free. */
@@ -106,3 +110,6 @@ BIO_METHOD *conn_tls_method_new(void);
 /* For one who will use `fd` directly until `conn_close`: stops all events, and appends what was
  * read but not taken, and what was queued but not sent. Not with TLS, nor inside `on_data`. */
 void conn_surrender(struct conn *conn, struct buffer *unread, struct buffer *unsent);
+
+/* Whether `conn_close` has been called. */
+bool conn_is_closing(const struct conn *conn);

@@ -1,0 +1,184 @@
+#include "proxy/client.h"
+
+#include "base/clock.h"
+#include "proxy/worker.h"
+
+#include <stdlib.h>
+
+static size_t *count_of(struct client *client)
+{
+    return client->sandbox ? &client->sandbox->client_count : &client->worker->stranger_count;
+}
+
+static void move_to(struct client *client, struct sandbox *sandbox)
+{
+    struct sandbox *old = client->sandbox;
+
+    if (sandbox == old)
+        return;
+    --*count_of(client);
+    client->sandbox = sandbox ? sandbox_hold(sandbox) : NULL;
+    ++*count_of(client);
+    list_append(sandbox ? &sandbox->clients : &client->worker->strangers, &client->link);
+    sandbox_release(old);
+}
+
+static void on_gone(void *argument)
+{
+    struct client *client = argument;
+    struct worker *worker = client->worker;
+
+    --*count_of(client);
+    link_remove(&client->link);
+    sandbox_release(client->sandbox);
+    free(client->instance_name);
+    free(client);
+    if (--worker->client_count == 0 && worker->draining)
+        loop_stop(&worker->loop);
+}
+
+struct client *client_new(struct worker *worker, int fd, const struct ip *source)
+{
+    struct client *client = xcalloc(1, sizeof *client);
+
+    client->worker = worker;
+    client->source = *source;
+    client->service.limits = &worker->settings.limits;
+    client->conn = conn_new(&worker->loop, fd);
+    client->conn->on_gone = on_gone;
+    client->conn->gone_argument = client;
+    list_append(&worker->strangers, &client->link);
+    worker->stranger_count++;
+    worker->client_count++;
+    return client;
+}
+
+static struct sandbox *holder_of(struct client *client, struct span token)
+{
+    struct token_claims claims;
+
+    if (!token_parse(token, &claims))
+        return NULL;
+
+    struct sandbox *sandbox = sandbox_by_name(&client->worker->sandboxes, span_of(claims.name));
+
+    if (!sandbox || !sandbox->grant.token_key ||
+        !token_verify(sandbox->grant.token_key, token, clock_wall_ms()))
+        return NULL;
+    client->expires_ms = claims.expires_ms;
+    if (claims.instance[0])
+        client->instance_name = xformat("%s/%s", claims.name, claims.instance);
+    return sandbox;
+}
+
+enum reason client_identify(struct client *client, struct sandbox *owner, const struct span *token)
+{
+    struct worker *worker = client->worker;
+    struct sandbox *sandbox = owner;
+
+    if (client->identified_by == BY_LISTENER)
+        return REASON_OK;
+    free(client->instance_name);
+    client->instance_name = NULL;
+    client->expires_ms = 0;
+    if (!owner)
+        sandbox = token ? holder_of(client, *token)
+                        : sandbox_by_source(&worker->sandboxes, &client->source);
+    move_to(client, sandbox);
+    client->identified_by = !sandbox ? BY_NOTHING
+                            : owner  ? BY_LISTENER
+                            : token  ? BY_TOKEN
+                                     : BY_SOURCE;
+    if (!sandbox)
+        return REASON_UNKNOWN_SANDBOX;
+    return sandbox->client_count > worker->settings.limits.connections ? REASON_OVERLOADED
+                                                                       : REASON_OK;
+}
+
+bool client_is_known(const struct client *client)
+{
+    return client->sandbox && !client->sandbox->removed && !client->cut &&
+           (!client->expires_ms || clock_wall_ms() < client->expires_ms);
+}
+
+struct span client_name(const struct client *client)
+{
+    if (client->instance_name)
+        return span_of(client->instance_name);
+    return span_of(client->sandbox ? client->sandbox->name : NULL);
+}
+
+/* Every name resolves here, so a resolver's first guess, with a search domain appended, does too.
+ */
+static bool was_guessed_from(const struct client *client, const struct host *host)
+{
+    return client->host.len > host->len && client->host.text[host->len] == '.' &&
+           span_starts(host_span(&client->host), host_span(host)) && client->guessable &&
+           !policy_knows_host(client->sandbox->grant.policy, &client->host);
+}
+
+bool client_aim_at(struct client *client, const struct host *host)
+{
+    if (client->aim == AIM_HOST && host_equal(&client->host, host))
+        return true;
+    if (client->aim == AIM_MISMATCH || (client->aim == AIM_HOST && !was_guessed_from(client, host)))
+        return false;
+    client->host = *host;
+    return true;
+}
+
+void client_on_failure(void *client, const char *cause)
+{
+    (void)cause;
+    conn_close(((struct client *)client)->conn, CLOSE_CLEAN);
+}
+
+void client_expect(struct client *client, const struct conn_handler *handler)
+{
+    conn_set_handler(client->conn, handler, client);
+    conn_set_timeout(client->conn, client->service.limits->head_timeout);
+}
+
+static struct client *client_of(struct link *link)
+{
+    return CONTAINER_OF(link, struct client, link);
+}
+
+static void cut(struct client *client)
+{
+    client->cut = true;
+    conn_break(client->conn, "its sandbox has gone");
+}
+
+void clients_cut(struct link *clients)
+{
+    for (struct link *at = clients->next; at != clients; at = at->next)
+        cut(client_of(at));
+}
+
+void clients_drain(struct link *clients)
+{
+    for (struct link *at = clients->next; at != clients; at = at->next) {
+        struct client *client = client_of(at);
+        struct server *server = client->service.server;
+
+        if (server)
+            server->ops->drain(server);
+        else if (!client->busy && !conn_is_closing(client->conn))
+            cut(client);
+    }
+}
+
+void clients_identify_again(struct link *clients, bool tokens_revoked)
+{
+    for (struct link *at = clients->next; at != clients; at = at->next) {
+        struct client *client = client_of(at);
+
+        if (client->identified_by == BY_TOKEN
+                ? tokens_revoked
+                : client->identified_by == BY_SOURCE &&
+                      sandbox_by_source(&client->worker->sandboxes, &client->source) !=
+                          client->sandbox)
+            cut(client);
+    }
+}

@@ -1,0 +1,77 @@
+/* proxy/client.h: a connection from a sandbox: whose it is, and where it wants to go.
+ *
+ * A client lives exactly as long as its connection, which passes from the ingress to a codec or a
+ * relay. An ingress's whole job is to fill this in. */
+#pragma once
+
+#include "policy/host.h"
+#include "proxy/http/codec.h"
+#include "vault/token.h"
+
+struct worker;
+struct sandbox;
+
+enum identified_by {
+    BY_NOTHING,
+    BY_LISTENER,
+    BY_TOKEN,
+    BY_SOURCE,
+};
+
+/* How far the host is settled before the client names one, in its SNI or a request. */
+enum aim {
+    AIM_ANYWHERE, /* a proxy connection: each request has a whole URL */
+    AIM_PORT,     /* it dialled an address; a name that it gives replaces that */
+    AIM_HOST,     /* any other name is a mismatch */
+    AIM_MISMATCH, /* and it has given one */
+};
+
+struct client {
+    struct worker *worker;
+    struct conn *conn;
+    struct service service;
+    struct ip source;
+
+    struct sandbox *sandbox; /* held; NULL until identified */
+    enum identified_by identified_by;
+    char *instance_name; /* NAME/INSTANCE, from a token that has one */
+    int64_t expires_ms;  /* when its token does; 0 for never */
+    bool cut;
+    bool speaks_h2; /* for the record alone */
+    bool busy;      /* with a relay, which a drain waits for */
+
+    enum aim aim;
+    bool guessable; /* `host` came from the stub resolver */
+    struct host host;
+    uint16_t port; /* 0 when the listener was dialled itself: then 443 with TLS, else 80 */
+
+    struct link link;
+};
+
+/* Takes `fd`. The caller must give `client->conn` a handler, or close it. */
+struct client *client_new(struct worker *worker, int fd, const struct ip *source);
+
+/* Says who the client is from now on: `owner`, or else whoever has `token`, or else, if no token is
+ * shown at all (NULL), whoever has its source. Returns REASON_OK, REASON_UNKNOWN_SANDBOX, or
+ * REASON_OVERLOADED for a sandbox with too many connections. */
+enum reason client_identify(struct client *client, struct sandbox *owner, const struct span *token);
+
+/* Whether it is identified, and that still holds. */
+bool client_is_known(const struct client *client);
+
+/* As the log shows it; empty for a stranger. */
+struct span client_name(const struct client *client);
+
+/* The client names `host`. False if that is not where the connection was going. */
+bool client_aim_at(struct client *client, const struct host *host);
+
+/* An `on_failure` for a handler whose owner is the client: closes its connection. */
+void client_on_failure(void *client, const char *cause);
+
+/* Gives the connection to `handler`, with the client as its owner, for up to `head_timeout`. */
+void client_expect(struct client *client, const struct conn_handler *handler);
+
+/* Each takes a list of clients. `drain` closes them once their requests are done. */
+void clients_cut(struct link *clients);
+void clients_drain(struct link *clients);
+void clients_identify_again(struct link *clients, bool tokens_revoked);

@@ -1,0 +1,333 @@
+/* A request is located, judged and recorded; then it gets its key and goes to the origin.
+ *
+ *     on_request_head -> judge -> (the journal) -> proceed -> on_response_head -> ... -> finish
+ *
+ * Whatever goes wrong at any step leads to `refuse`. */
+#include "proxy/exchange.h"
+
+#include "proxy/filters/keys.h"
+#include "proxy/origin/fetch.h"
+#include "proxy/worker.h"
+
+#include <stdlib.h>
+
+struct exchange {
+    struct stream client_side, origin_side;
+    struct passage passage;
+    struct fault doom; /* from the ingress, if `doomed` */
+    bool doomed;
+
+    const struct head *received; /* as the client sent it */
+    struct head sent;            /* as the origin gets it */
+    struct arena arena;
+    uint64_t uploaded;
+
+    /* What arrives before the request may leave. */
+    struct buffer early_body;
+    struct fields early_trailers;
+    bool request_ended;
+
+    bool responding, response_ended;
+    struct task release;
+};
+
+static struct exchange *from_client(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct exchange, client_side);
+}
+
+static struct exchange *from_origin(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct exchange, origin_side);
+}
+
+static struct exchange *from_passage(struct passage *passage)
+{
+    return CONTAINER_OF(passage, struct exchange, passage);
+}
+
+/* ---- The two ways out ---- */
+
+static void on_release(struct task *task)
+{
+    struct exchange *x = CONTAINER_OF(task, struct exchange, release);
+
+    buffer_free(&x->early_body);
+    arena_free(&x->arena);
+    free(x);
+}
+
+static void finish(struct exchange *x)
+{
+    passage_end(&x->passage, x->response_ended ? REASON_OK : REASON_ABORTED);
+    loop_defer(&x->passage.client->worker->loop, PHASE_FREE, &x->release, on_release);
+    stream_close(&x->origin_side);
+    stream_close(&x->client_side);
+}
+
+/* Once a response has begun there is no way to say why, and the client sees it cut. */
+static void refuse(struct exchange *x, const struct fault *fault)
+{
+    struct server *server = x->passage.client->service.server;
+    struct refusal refusal;
+
+    passage_refuse(&x->passage, fault, &refusal);
+    stream_close(&x->origin_side);
+    if (server && (refusal.reason == REASON_BAD_REQUEST || refusal.reason == REASON_OVERLOADED))
+        server->ops->drain(server);
+    if (!x->responding && refusal.reason != REASON_ABORTED)
+        refusal_send(&refusal, x->received, &x->client_side);
+    finish(x);
+}
+
+static bool refuse_as(struct exchange *x, enum reason reason, const char *detail)
+{
+    refuse(x, &(struct fault){.reason = reason, .detail = detail});
+    return false;
+}
+
+/* ---- The request ---- */
+
+/* Every place that can name the host must name the same one: the connection, the SNI, the target
+ * and Host. The origin then gets that name in its canonical form. */
+static bool locate(struct exchange *x, const struct head *head)
+{
+    struct client *client = x->passage.client;
+    bool proxied = client->aim == AIM_ANYWHERE;
+    bool secure = proxied ? head->scheme == SCHEME_HTTPS : client->conn->ssl != NULL;
+    struct span named = head->authority.len ? head->authority : head->host;
+    struct host host = client->host, other;
+    uint16_t port = proxied ? 0 : client->port, named_port = 0, other_port;
+    char authority[AUTHORITY_SIZE];
+
+    if (proxied && head->scheme == SCHEME_UNSTATED)
+        return refuse_as(x, REASON_BAD_REQUEST, "this is a proxy: send CONNECT, or a whole URL");
+    if (named.len ? !authority_parse(named, &host, &named_port) : host.len == 0)
+        return refuse_as(x, REASON_BAD_REQUEST, "the host is not a valid name or address");
+    if (!port)
+        port = proxied && named_port ? named_port : secure ? 443 : 80;
+    passage_aim(&x->passage, &host, port);
+    x->passage.request.secure = secure;
+    x->passage.begin.scheme = secure ? SPAN("https") : SPAN("http");
+
+    if (head->authority.len && head->host.len) {
+        if (!authority_parse(head->host, &other, &other_port))
+            return refuse_as(x, REASON_BAD_REQUEST, "Host is not a valid name or address");
+        if (!host_equal(&other, &host) || (other_port && other_port != port))
+            return refuse_as(x, REASON_HOST_MISMATCH, "the URL and Host name different hosts");
+    }
+    if (!client_aim_at(client, &host) || (named_port && named_port != port))
+        return refuse_as(x, REASON_HOST_MISMATCH,
+                         "the connection, its SNI and the request must name one host and port");
+
+    x->sent = head_copy(head, &x->arena);
+    x->sent.scheme = secure ? SCHEME_HTTPS : SCHEME_HTTP;
+    x->sent.authority =
+        arena_copy(&x->arena, span_of(authority_format(&host, named_port, authority)));
+    x->sent.proxy_authorization = x->sent.host = (struct span){0};
+    return true;
+}
+
+static struct decision judge(struct passage *passage)
+{
+    const struct head *head = from_passage(passage)->received;
+    const struct grant *grant = &passage->sandbox->grant;
+    struct request *request = &passage->request;
+
+    request->method = head->method;
+    request->target = head->target;
+    request->fields = &head->fields;
+    request->websocket = head->websocket;
+    keys_find(grant, head, request);
+
+    struct decision decision = policy_decide(grant->policy, request);
+
+    if (decision.verdict == VERDICT_ALLOW && keys_will_send(request, &decision) &&
+        !keys_can_send(grant, decision.credential))
+        return (struct decision){.reason = REASON_CREDENTIAL_UNAVAILABLE,
+                                 .rule = decision.rule,
+                                 .about = decision.credential};
+    return decision;
+}
+
+static void on_request_head(struct stream *stream, struct head *head)
+{
+    struct exchange *x = from_client(stream);
+    struct passage *passage = &x->passage;
+
+    x->received = head;
+    passage->begin.method = head->method;
+    passage->begin.target = head->target;
+    passage->end.bytes_out = head_size(head);
+    if (x->doomed) {
+        refuse(x, &x->doom);
+        return;
+    }
+    if (span_eq(head->method, SPAN("CONNECT"))) {
+        refuse_as(x, REASON_BAD_REQUEST, "CONNECT cannot be sent inside a tunnel");
+        return;
+    }
+    if (!locate(x, head) || !passage_judge(passage) || !passage_may_upload(passage, head->length))
+        return;
+    if (keys_will_send(&passage->request, &passage->decision))
+        passage->begin.credential = span_of(passage->decision.credential->name);
+    passage_begin(passage);
+}
+
+static void proceed(struct passage *passage)
+{
+    struct exchange *x = from_passage(passage);
+
+    if (passage->decision.drop_cookies)
+        fields_remove(&x->sent.fields, SPAN("cookie"));
+    if (keys_will_send(&passage->request, &passage->decision))
+        keys_send(&passage->sandbox->grant, passage->decision.credential, &x->sent);
+
+    fetch_open(&x->origin_side, passage);
+    stream_send_head(&x->origin_side, &x->sent);
+    stream_send_data(&x->origin_side, buffer_span(&x->early_body));
+    buffer_free(&x->early_body);
+    if (x->request_ended)
+        stream_send_end(&x->origin_side, &x->early_trailers);
+}
+
+static void on_request_data(struct stream *stream, struct span bytes)
+{
+    struct exchange *x = from_client(stream);
+
+    x->uploaded += bytes.len;
+    x->passage.end.bytes_out += bytes.len;
+    if (!passage_may_upload(&x->passage, x->uploaded))
+        return;
+    if (stream_is_open(&x->origin_side))
+        stream_send_data(&x->origin_side, bytes);
+    else if (!buffer_add(&x->early_body, bytes))
+        refuse_as(x, REASON_OVERLOADED, "too much of the body came at once");
+}
+
+static void on_request_end(struct stream *stream, struct fields *trailers)
+{
+    struct exchange *x = from_client(stream);
+
+    /* Some servers merge trailers into the head, which has been judged without them. */
+    if (trailers && keys_in_trailers(&x->passage.sandbox->grant, trailers)) {
+        refuse_as(x, REASON_BAD_REQUEST, "a key, a cookie or a method cannot be a trailer");
+        return;
+    }
+    x->request_ended = true;
+    if (stream_is_open(&x->origin_side))
+        stream_send_end(&x->origin_side, trailers);
+    else if (trailers)
+        x->early_trailers = fields_duplicate(trailers, &x->arena);
+}
+
+static void on_response_consumed(struct stream *stream, size_t n)
+{
+    stream_send_consumed(&from_client(stream)->origin_side, n);
+}
+
+static void on_client_abort(struct stream *stream, const struct fault *fault)
+{
+    refuse(from_client(stream), fault);
+}
+
+static void on_client_close(struct stream *stream)
+{
+    finish(from_client(stream));
+}
+
+/* ---- The response ---- */
+
+static void drop_cookies(const struct exchange *x, struct fields *fields)
+{
+    if (fields && x->passage.decision.drop_cookies) {
+        fields_remove(fields, SPAN("set-cookie"));
+        fields_remove(fields, SPAN("set-cookie2"));
+    }
+}
+
+static void on_response_head(struct stream *stream, struct head *head)
+{
+    struct exchange *x = from_origin(stream);
+
+    drop_cookies(x, &head->fields);
+    x->responding = !head_is_interim(head);
+    if (x->responding)
+        x->passage.end.status = (uint16_t)head->status;
+    x->passage.end.bytes_in += head_size(head);
+    stream_send_head(&x->client_side, head);
+}
+
+static void on_response_data(struct stream *stream, struct span bytes)
+{
+    struct exchange *x = from_origin(stream);
+
+    x->passage.end.bytes_in += bytes.len;
+    stream_send_data(&x->client_side, bytes);
+}
+
+static void on_response_end(struct stream *stream, struct fields *trailers)
+{
+    struct exchange *x = from_origin(stream);
+
+    drop_cookies(x, trailers);
+    x->response_ended = true;
+    stream_send_end(&x->client_side, trailers);
+}
+
+static void on_request_consumed(struct stream *stream, size_t n)
+{
+    stream_send_consumed(&from_origin(stream)->client_side, n);
+}
+
+static void on_origin_abort(struct stream *stream, const struct fault *fault)
+{
+    refuse(from_origin(stream), fault);
+}
+
+static void on_origin_close(struct stream *stream)
+{
+    struct exchange *x = from_origin(stream);
+
+    if (x->responding)
+        finish(x);
+    else
+        refuse_as(x, REASON_UPSTREAM_PROTOCOL, "it gave no answer");
+}
+
+static void stop(struct passage *passage, const struct fault *fault)
+{
+    refuse(from_passage(passage), fault);
+}
+
+void exchange_open(struct client *client, struct stream *stream, const struct fault *fault)
+{
+    static const struct stream_ops client_side = {
+        .head = on_request_head,
+        .data = on_request_data,
+        .end = on_request_end,
+        .consumed = on_response_consumed,
+        .abort = on_client_abort,
+        .close = on_client_close,
+    };
+    static const struct stream_ops origin_side = {
+        .head = on_response_head,
+        .data = on_response_data,
+        .end = on_response_end,
+        .consumed = on_request_consumed,
+        .abort = on_origin_abort,
+        .close = on_origin_close,
+    };
+    static const struct passage_ops steps = {.judge = judge, .proceed = proceed, .stop = stop};
+    struct exchange *x = xcalloc(1, sizeof *x);
+
+    x->client_side.ops = &client_side;
+    x->origin_side.ops = &origin_side;
+    passage_init(&x->passage, &steps, client);
+    x->passage.begin.kind = ENTRY_HTTP;
+    x->passage.begin.version = client->speaks_h2 ? SPAN("2") : SPAN("1.1");
+    x->doomed = fault != NULL;
+    if (fault)
+        x->doom = *fault;
+    stream_join(&x->client_side, stream);
+}

@@ -1,0 +1,155 @@
+#include "proxy/ingress/listener.h"
+
+#include "proxy/ingress/dns.h"
+#include "proxy/ingress/proxy.h"
+#include "proxy/ingress/transparent.h"
+#include "proxy/net/socket.h"
+#include "proxy/relay.h"
+#include "proxy/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    BATCH = 16, /* in one turn, so that a busy listener does not starve the rest */
+    REST_MS = 100,
+};
+
+struct listener {
+    struct worker *worker;
+    uint32_t id;
+    enum listener_kind kind;
+    struct sandbox *owner; /* held; NULL if a token or the source says */
+    uint16_t port;
+    int fd;
+    struct event ready;
+    struct timer rest;
+    struct link link;
+};
+
+static void take_for_host(struct client *client, uint16_t port)
+{
+    host_parse(SPAN("localhost"), &client->host);
+    client->port = port;
+    relay_to_host(client);
+}
+
+static void take(struct listener *listener, int fd, const struct ip *source)
+{
+    struct worker *worker = listener->worker;
+    struct client *client = client_new(worker, fd, source);
+    enum reason reason = REASON_OK;
+
+    if (listener->owner || listener->kind != LISTENER_PROXY)
+        reason = client_identify(client, listener->owner, NULL);
+    else if (worker->stranger_count > worker->settings.limits.connections)
+        reason = REASON_OVERLOADED;
+
+    if (reason != REASON_OK)
+        relay_refuse(client, NULL, reason, NULL);
+    else if (listener->kind == LISTENER_PROXY)
+        proxy_take(client);
+    else if (listener->kind == LISTENER_TRANSPARENT)
+        transparent_take(client, listener->port);
+    else if (listener->kind == LISTENER_DNS_TCP)
+        dns_take(client);
+    else
+        take_for_host(client, listener->port);
+}
+
+static bool accept_one(struct listener *listener)
+{
+    struct sockaddr_storage address = {0};
+    socklen_t size = sizeof address;
+    struct endpoint source;
+    int fd =
+        accept4(listener->fd, (struct sockaddr *)&address, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+    if (fd >= 0) {
+        endpoint_from_sockaddr(&address, &source);
+        take(listener, fd, &source.ip);
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        /* Out of descriptors or memory. The socket stays ready, so asking again would spin. */
+        event_del(&listener->ready);
+        timer_start(&listener->rest, REST_MS);
+    }
+    return fd >= 0;
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *argument)
+{
+    struct listener *listener = argument;
+
+    (void)what;
+    for (int i = 0; i < BATCH; i++)
+        if (listener->kind == LISTENER_DNS_UDP
+                ? !dns_answer_datagram(listener->worker, listener->owner, fd)
+                : !accept_one(listener))
+            break;
+}
+
+static void on_rested(struct timer *timer)
+{
+    event_add(&CONTAINER_OF(timer, struct listener, rest)->ready, NULL);
+}
+
+bool listener_open(struct worker *worker, const struct listener_message *message, int fd)
+{
+    struct sandbox *owner = sandbox_by_id(&worker->sandboxes, message->sandbox);
+
+    if (fd < 0)
+        return false;
+    if (message->sandbox && !owner) {
+        close(fd);
+        return false;
+    }
+
+    struct listener *listener = xcalloc(1, sizeof *listener);
+
+    *listener = (struct listener){
+        .worker = worker,
+        .id = message->id,
+        .kind = message->kind,
+        .owner = owner ? sandbox_hold(owner) : NULL,
+        .port = socket_local_address(fd).port,
+        .fd = fd,
+    };
+    if (listener->kind == LISTENER_DNS_UDP)
+        dns_prepare_datagrams(fd);
+    else
+        socket_tune(fd);
+    timer_init(&listener->rest, &worker->loop, on_rested);
+    event_assign(&listener->ready, worker->loop.base, fd, EV_READ | EV_PERSIST, on_ready, listener);
+    event_add(&listener->ready, NULL);
+    list_append(&worker->listeners, &listener->link);
+    return true;
+}
+
+static void free_listener(struct listener *listener)
+{
+    event_del(&listener->ready);
+    timer_stop(&listener->rest);
+    close(listener->fd);
+    link_remove(&listener->link);
+    sandbox_release(listener->owner);
+    free(listener);
+}
+
+void listener_close(struct worker *worker, uint32_t id)
+{
+    for (struct link *at = worker->listeners.next; at != &worker->listeners; at = at->next) {
+        struct listener *listener = CONTAINER_OF(at, struct listener, link);
+
+        if (listener->id == id) {
+            free_listener(listener);
+            return;
+        }
+    }
+}
+
+void listeners_close_all(struct worker *worker)
+{
+    for (struct link *link; (link = list_shift(&worker->listeners));)
+        free_listener(CONTAINER_OF(link, struct listener, link));
+}

@@ -1,0 +1,14 @@
+/* proxy/ingress/listener.h: the sockets that the keeper hands over, and who takes what they accept.
+ */
+#pragma once
+
+#include "keeper/messages.h"
+
+struct worker;
+
+/* Takes `fd`. False if the message names a sandbox that does not exist. */
+bool listener_open(struct worker *worker, const struct listener_message *message, int fd);
+
+/* Connections already accepted go on. */
+void listener_close(struct worker *worker, uint32_t id);
+void listeners_close_all(struct worker *worker);

@@ -1,0 +1,209 @@
+#include "proxy/ingress/tunnel.h"
+
+#include "proxy/exchange.h"
+#include "proxy/ingress/hello.h"
+#include "proxy/worker.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Where the server speaks first, the client of an unlisted host is not kept waiting. */
+    SILENCE_MS = 1000,
+};
+
+static const struct span h2_preface = SPAN_INIT("PRI * HTTP/2.0\r\n");
+
+struct tunnel {
+    struct client *client;
+    struct leaf_wait leaf;
+    struct host name; /* to answer as */
+    struct task release;
+};
+
+static enum reach reach_of(const struct client *client)
+{
+    if (client->host.len == 0 || client->port == 0)
+        return REACH_DENIED;
+    return policy_reach(client->sandbox->grant.policy, &client->host, client->port).reach;
+}
+
+static void on_release(struct task *task)
+{
+    free(CONTAINER_OF(task, struct tunnel, release));
+}
+
+/* The connection goes to its next owner. */
+static struct client *leave(struct tunnel *tunnel)
+{
+    link_remove(&tunnel->leaf.link);
+    loop_defer(&tunnel->client->worker->loop, PHASE_FREE, &tunnel->release, on_release);
+    return tunnel->client;
+}
+
+static void refuse(struct tunnel *tunnel, enum reason reason)
+{
+    relay_refuse(leave(tunnel), NULL, reason, NULL);
+}
+
+static void on_request(struct service *service, struct stream *stream, const struct head *head)
+{
+    (void)head;
+    exchange_open(CONTAINER_OF(service, struct client, service), stream, NULL);
+}
+
+static void serve(struct tunnel *tunnel, bool h2)
+{
+    struct client *client = leave(tunnel);
+
+    client->speaks_h2 = h2;
+    client->service.on_request = on_request;
+    (h2 ? h2_serve : h1_serve)(client->conn, &client->service);
+}
+
+/* ---- TLS ---- */
+
+static void on_secured(void *owner)
+{
+    struct tunnel *tunnel = owner;
+
+    serve(tunnel, tls_chose_h2(tunnel->client->conn));
+}
+
+/* The usual cause is a client that does not trust our CA, which its owner needs to see. */
+static void on_handshake_failure(void *owner, const char *cause)
+{
+    (void)cause;
+    relay_abandon(leave(owner));
+}
+
+static void on_leaf(struct leaf_wait *wait, STACK_OF(X509) * chain)
+{
+    static const struct conn_handler handshake = {.on_secured = on_secured,
+                                                  .on_failure = on_handshake_failure};
+    struct tunnel *tunnel = CONTAINER_OF(wait, struct tunnel, leaf);
+    struct client *client = tunnel->client;
+
+    if (!chain || !tls_accept(&client->worker->tls, client->conn, chain, &tunnel->name,
+                              client->sandbox->id)) {
+        if (reach_of(client) == REACH_DENIED)
+            relay_open(leave(tunnel), REACH_TCP, NULL);
+        else
+            refuse(tunnel, REASON_CREDENTIAL_UNAVAILABLE); /* the keeper has said why */
+        return;
+    }
+    conn_set_handler(client->conn, &handshake, tunnel);
+    conn_set_timeout(client->conn, client->service.limits->head_timeout);
+}
+
+static void on_hello(struct tunnel *tunnel, bool named)
+{
+    struct client *client = tunnel->client;
+    bool to_address = client->host.is_ip && reach_of(client) == REACH_TLS;
+
+    if (!client->port)
+        client->port = 443;
+    if (!named)
+        tunnel->name = client->host;
+    /* A `tls` rule for an address lets its client send any name, or none. */
+    if (to_address) {
+        relay_open(leave(tunnel), REACH_TLS, NULL);
+        return;
+    }
+    if (tunnel->name.len == 0) {
+        refuse(tunnel, REASON_BAD_REQUEST);
+        return;
+    }
+
+    bool matches = client_aim_at(client, &tunnel->name);
+    enum reach reach = reach_of(client);
+
+    client->aim = matches ? AIM_HOST : AIM_MISMATCH;
+    client->guessable = false;
+    if (reach != REACH_TLS && reach != REACH_TCP) {
+        conn_pause(client->conn);
+        tunnel->leaf.on_leaf = on_leaf;
+        leaves_get(&client->worker->leaves, &tunnel->name, &tunnel->leaf);
+    } else if (matches && named) {
+        relay_open(leave(tunnel), reach, NULL);
+    } else {
+        refuse(tunnel, REASON_HOST_MISMATCH);
+    }
+}
+
+/* ---- The first bytes ---- */
+
+/* A method and a space. SSH's banner and binary protocols have none. */
+static bool could_be_http(struct span bytes)
+{
+    size_t n = 0;
+
+    while (n < bytes.len && bytes.ptr[n] >= 'A' && bytes.ptr[n] <= 'Z')
+        n++;
+    return n == bytes.len || (n > 0 && bytes.ptr[n] == ' ');
+}
+
+static void on_cleartext(struct tunnel *tunnel, struct span bytes)
+{
+    struct client *client = tunnel->client;
+    enum reach reach = reach_of(client);
+
+    if (reach == REACH_TLS)
+        refuse(tunnel, REASON_BAD_REQUEST);
+    else if (reach == REACH_DENIED && client->port && !could_be_http(bytes))
+        relay_open(leave(tunnel), REACH_TCP, NULL); /* which refuses it, with the rule to add */
+    else if (span_starts(bytes, h2_preface) || !span_starts(h2_preface, bytes))
+        serve(tunnel, span_starts(bytes, h2_preface));
+}
+
+static size_t on_first_bytes(void *owner, struct span bytes)
+{
+    struct tunnel *tunnel = owner;
+
+    if (bytes.ptr[0] != TLS_HANDSHAKE_RECORD) {
+        on_cleartext(tunnel, bytes);
+        return 0;
+    }
+
+    enum hello hello = hello_read(bytes, &tunnel->name);
+
+    if (hello == HELLO_MALFORMED)
+        refuse(tunnel, REASON_BAD_REQUEST);
+    else if (hello != HELLO_INCOMPLETE)
+        on_hello(tunnel, hello == HELLO_NAMED);
+    return 0;
+}
+
+/* It said nothing. To an unlisted host even that is worth a record. */
+static void on_failure(void *owner, const char *cause)
+{
+    struct client *client = leave(owner);
+
+    (void)cause;
+    if (client->port && reach_of(client) == REACH_DENIED)
+        relay_open(client, REACH_TCP, NULL);
+    else
+        conn_close(client->conn, CLOSE_QUICK);
+}
+
+void tunnel_open(struct client *client, const struct greeting *greeting)
+{
+    static const struct conn_handler handler = {.on_data = on_first_bytes,
+                                                .on_failure = on_failure};
+    enum reach reach = reach_of(client);
+    uint16_t port = client->port;
+
+    if (reach == REACH_TCP || (reach == REACH_DENIED && greeting)) {
+        relay_open(client, REACH_TCP, greeting);
+        return;
+    }
+
+    struct tunnel *tunnel = xcalloc(1, sizeof *tunnel);
+    bool unpromising =
+        reach == REACH_DENIED && client->aim == AIM_HOST && port != 443 && port != 80;
+
+    tunnel->client = client;
+    if (greeting)
+        conn_write(client->conn, greeting->accepted);
+    conn_set_handler(client->conn, &handler, tunnel);
+    conn_set_timeout(client->conn, unpromising ? SILENCE_MS : client->service.limits->head_timeout);
+}

@@ -1,0 +1,34 @@
+/* proxy/net/tls.h: how TLS is spoken, to clients and to origins.
+ *
+ * There is one context for each direction, made on first use: a context costs more than a
+ * handshake. */
+#pragma once
+
+#include "base/error.h"
+#include "policy/host.h"
+#include "proxy/net/conn.h"
+
+/* The zero value needs `tls_configure`. */
+struct tls {
+    BIO_METHOD *method;
+    struct secret *leaf_key;
+    struct buffer extra_roots;
+    SSL_CTX *to_clients, *to_origins;
+    EVP_PKEY *key;
+};
+
+/* Open connections keep what they have. */
+void tls_configure(struct tls *tls, struct span leaf_key, struct span extra_roots);
+void tls_free(struct tls *tls);
+
+/* Starts the handshake as `host`, whose `chain` has the leaf first. A session resumes only for the
+ * same host and sandbox. */
+bool tls_accept(struct tls *tls, struct conn *conn, STACK_OF(X509) * chain, const struct host *host,
+                uint32_t sandbox);
+
+/* Starts a handshake that fails unless the origin proves to be `host`. `session` may be NULL. */
+bool tls_connect(struct tls *tls, struct conn *conn, const struct host *host, bool offer_h2,
+                 SSL_SESSION *session);
+
+/* Whether the handshake chose HTTP/2. False without TLS. */
+bool tls_chose_h2(const struct conn *conn);

@@ -1,0 +1,284 @@
+#include "proxy/origin/fetch.h"
+
+#include "proxy/worker.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_KEPT_FOR_RESEND = 64 << 10,
+};
+
+struct fetch {
+    struct stream client_side, origin_side;
+    struct passage *passage;
+    struct worker *worker;
+    struct dial_order order;
+    struct dial *dial;
+
+    /* The request so far, while it has not been sent or may be sent again. */
+    struct head *head;
+    struct buffer body;
+    struct fields trailers;
+    struct arena arena;
+    bool ended, keeping, resent;
+
+    /* Body bytes: taken by this connection, and reported to the client's side. */
+    uint64_t taken, reported;
+
+    bool answered;
+    struct timer patience;
+    struct task task;
+};
+
+static struct fetch *from_client(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct fetch, client_side);
+}
+
+static struct fetch *from_origin(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct fetch, origin_side);
+}
+
+static void on_release(struct task *task)
+{
+    struct fetch *fetch = CONTAINER_OF(task, struct fetch, task);
+
+    buffer_free(&fetch->body);
+    arena_free(&fetch->arena);
+    free(fetch);
+}
+
+static void finish(struct fetch *fetch)
+{
+    dial_cancel(fetch->dial);
+    fetch->dial = NULL;
+    timer_stop(&fetch->patience);
+    task_cancel(&fetch->task);
+    loop_defer(&fetch->worker->loop, PHASE_FREE, &fetch->task, on_release);
+    stream_close(&fetch->origin_side);
+    stream_close(&fetch->client_side);
+}
+
+static void give_up(struct fetch *fetch, const struct fault *fault)
+{
+    stream_send_abort(&fetch->client_side, fault);
+    finish(fetch);
+}
+
+/* The wait for an answer starts afresh whenever the origin takes more of the request. */
+static void wait_for_answer(struct fetch *fetch)
+{
+    if (!fetch->answered)
+        timer_start(&fetch->patience, fetch->worker->settings.limits.response_timeout);
+}
+
+static void on_patience_out(struct timer *timer)
+{
+    give_up(CONTAINER_OF(timer, struct fetch, patience),
+            &(struct fault){.reason = REASON_UPSTREAM_TIMEOUT,
+                            .detail = "no answer within limits.response_timeout"});
+}
+
+/* ---- Getting a connection ---- */
+
+static void send_over(struct fetch *fetch, const struct berth *berth)
+{
+    fetch->passage->destination = berth->destination;
+    fetch->taken = 0;
+    wait_for_answer(fetch);
+    berth->carrier->ops->open(berth->carrier, &fetch->origin_side);
+    stream_send_head(&fetch->origin_side, fetch->head);
+    stream_send_data(&fetch->origin_side, buffer_span(&fetch->body));
+    if (fetch->ended)
+        stream_send_end(&fetch->origin_side, &fetch->trailers);
+}
+
+static bool admits(void *argument, const struct destination *destination)
+{
+    return passage_admits(((struct fetch *)argument)->passage, destination);
+}
+
+static void on_dial_fault(void *argument, const struct fault *fault)
+{
+    struct fetch *fetch = argument;
+
+    fetch->dial = NULL;
+    give_up(fetch, fault);
+}
+
+static void on_dialled(void *argument, const struct dialled *dialled)
+{
+    struct fetch *fetch = argument;
+
+    fetch->dial = NULL;
+    if (admits(fetch, &dialled->destination)) { /* again: a reload may have come between */
+        send_over(fetch, pool_add(&fetch->passage->sandbox->pool, &fetch->order, dialled,
+                                  &fetch->worker->settings));
+    } else {
+        conn_close(dialled->conn, CLOSE_QUICK);
+        give_up(fetch, &(struct fault){.reason = REASON_NON_PUBLIC_ADDRESS});
+    }
+}
+
+/* A second try takes a new connection: the other pooled ones are likely to be dead too. */
+static void find_connection(struct fetch *fetch)
+{
+    const struct berth *berth = pool_find(&fetch->passage->sandbox->pool, &fetch->order);
+
+    if (berth && !fetch->resent)
+        send_over(fetch, berth);
+    else
+        fetch->dial = dial_start(&fetch->worker->dialer, &fetch->order);
+}
+
+/* ---- The request ---- */
+
+static void on_request_head(struct stream *stream, struct head *head)
+{
+    struct fetch *fetch = from_client(stream);
+    const struct request *request = &fetch->passage->request;
+
+    fetch->head = head;
+    fetch->order = (struct dial_order){
+        .host = request->host,
+        .port = request->port,
+        .purpose = !request->secure  ? DIAL_HTTP
+                   : head->websocket ? DIAL_HTTPS_1
+                                     : DIAL_HTTPS,
+        .admits = admits,
+        .on_dialled = on_dialled,
+        .on_fault = on_dial_fault,
+        .argument = fetch,
+    };
+    find_connection(fetch);
+}
+
+static void stop_keeping(struct fetch *fetch)
+{
+    fetch->keeping = false;
+    buffer_free(&fetch->body);
+}
+
+static void on_request_data(struct stream *stream, struct span bytes)
+{
+    struct fetch *fetch = from_client(stream);
+
+    if (stream_is_open(&fetch->origin_side) &&
+        buffer_len(&fetch->body) + bytes.len > MAX_KEPT_FOR_RESEND)
+        stop_keeping(fetch);
+    if (fetch->keeping && !buffer_add(&fetch->body, bytes))
+        give_up(fetch, &(struct fault){.reason = REASON_TOO_LARGE, .status = 413});
+    stream_send_data(&fetch->origin_side, bytes);
+}
+
+static void on_request_end(struct stream *stream, struct fields *trailers)
+{
+    struct fetch *fetch = from_client(stream);
+
+    fetch->ended = true;
+    if (trailers && fetch->keeping)
+        fetch->trailers = fields_duplicate(trailers, &fetch->arena);
+    stream_send_end(&fetch->origin_side, trailers);
+}
+
+static void on_response_consumed(struct stream *stream, size_t n)
+{
+    stream_send_consumed(&from_client(stream)->origin_side, n);
+}
+
+static void on_client_close(struct stream *stream)
+{
+    finish(from_client(stream));
+}
+
+static const struct stream_ops client_side_ops = {
+    .head = on_request_head,
+    .data = on_request_data,
+    .end = on_request_end,
+    .consumed = on_response_consumed,
+    .close = on_client_close,
+};
+
+/* ---- The response ---- */
+
+static void on_response_head(struct stream *stream, struct head *head)
+{
+    struct fetch *fetch = from_origin(stream);
+
+    stop_keeping(fetch);
+    fetch->answered = !head_is_interim(head);
+    if (fetch->answered)
+        timer_stop(&fetch->patience);
+    stream_send_head(&fetch->client_side, head);
+}
+
+static void on_response_data(struct stream *stream, struct span bytes)
+{
+    stream_send_data(&from_origin(stream)->client_side, bytes);
+}
+
+static void on_response_end(struct stream *stream, struct fields *trailers)
+{
+    stream_send_end(&from_origin(stream)->client_side, trailers);
+}
+
+static void on_request_consumed(struct stream *stream, size_t n)
+{
+    struct fetch *fetch = from_origin(stream);
+
+    wait_for_answer(fetch);
+    fetch->taken += n;
+    if (fetch->taken <= fetch->reported)
+        return;
+    n = (size_t)(fetch->taken - fetch->reported);
+    fetch->reported = fetch->taken;
+    stream_send_consumed(&fetch->client_side, n);
+}
+
+static bool may_resend(const struct fetch *fetch, enum resend resend)
+{
+    return fetch->keeping && !fetch->resent &&
+           (resend == RESEND_SAFE ||
+            (resend == RESEND_IF_IDEMPOTENT && method_is_idempotent(fetch->head->method)));
+}
+
+static void on_origin_abort(struct stream *stream, const struct fault *fault)
+{
+    struct fetch *fetch = from_origin(stream);
+
+    if (!may_resend(fetch, fault->resend)) {
+        give_up(fetch, fault);
+        return;
+    }
+    fetch->resent = true;
+    stream_close(&fetch->origin_side);
+    find_connection(fetch);
+}
+
+static void on_origin_close(struct stream *stream)
+{
+    finish(from_origin(stream));
+}
+
+static const struct stream_ops origin_side_ops = {
+    .head = on_response_head,
+    .data = on_response_data,
+    .end = on_response_end,
+    .consumed = on_request_consumed,
+    .abort = on_origin_abort,
+    .close = on_origin_close,
+};
+
+void fetch_open(struct stream *peer, struct passage *passage)
+{
+    struct fetch *fetch = xcalloc(1, sizeof *fetch);
+
+    fetch->client_side.ops = &client_side_ops;
+    fetch->origin_side.ops = &origin_side_ops;
+    fetch->passage = passage;
+    fetch->worker = passage->client->worker;
+    fetch->keeping = true;
+    timer_init(&fetch->patience, &fetch->worker->loop, on_patience_out);
+    stream_join(&fetch->client_side, peer);
+}

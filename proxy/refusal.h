@@ -1,0 +1,24 @@
+/* proxy/refusal.h: how a client is told no. */
+#pragma once
+
+#include "audit/entry.h"
+#include "policy/refusal.h"
+#include "proxy/http/stream.h"
+#include "proxy/net/conn.h"
+
+struct refusal {
+    enum reason reason;
+    unsigned status;
+    const char *rule; /* or NULL */
+    char detail[REFUSAL_TEXT_SIZE];
+    char hint[REFUSAL_TEXT_SIZE];
+    char request_id[REQUEST_ID_TEXT_SIZE];
+    uint64_t retry_after_ms; /* or 0 */
+};
+
+/* Sends a whole response on `stream`: a problem document (RFC 9457), or a status for a gRPC call.
+ * `request` may be NULL. */
+void refusal_send(const struct refusal *refusal, const struct head *request, struct stream *stream);
+
+/* The same document, as the last words on an HTTP/1 connection that no codec has. */
+void refusal_write(const struct refusal *refusal, struct conn *conn);

@@ -1,0 +1,28 @@
+/* proxy/relay.h: the life of a connection that is passed on unopened, or refused whole. */
+#pragma once
+
+#include "proxy/client.h"
+#include "proxy/refusal.h"
+
+/* How an ingress answers a client that asked for a connection. */
+struct greeting {
+    struct span accepted;
+    void (*write_refusal)(const struct refusal *refusal, struct conn *conn); /* may be NULL */
+    bool is_http; /* a refusal is logged as a request */
+};
+
+/* Each takes the client's connection, and goes where the client aims. `greeting` is NULL for a
+ * client that expects none, or has had it. */
+
+/* Refused unless the policy says to relay, as `reach`. */
+void relay_open(struct client *client, enum reach reach, const struct greeting *greeting);
+
+/* To the same port on this machine's loopback, by `run --host-port`, whatever the policy says. */
+void relay_to_host(struct client *client);
+
+/* Records that the client gave up during our TLS handshake. */
+void relay_abandon(struct client *client);
+
+/* Refuses, and records it. */
+void relay_refuse(struct client *client, const struct greeting *greeting, enum reason reason,
+                  const char *detail);

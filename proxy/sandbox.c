@@ -1,0 +1,188 @@
+#include "proxy/sandbox.h"
+
+#include "proxy/passage.h"
+
+#include <stdlib.h>
+
+static struct span id_key(const uint32_t *id)
+{
+    return span_at(id, sizeof *id);
+}
+
+static struct span source_key(const struct cidr *source)
+{
+    return span_at(source, sizeof *source);
+}
+
+static void free_grant(struct grant *grant)
+{
+    for (size_t i = 0; grant->policy && i < policy_credential_count(grant->policy); i++)
+        secret_free(grant->keys[i].secret);
+    secret_free(grant->token_key);
+    policy_free(grant->policy);
+    arena_free(&grant->arena);
+}
+
+static bool read_grant(const struct sandbox_message *message, struct grant *grant,
+                       struct error *err)
+{
+    *grant = (struct grant){.policy = sandbox_message_policy(message, err)};
+    if (!grant->policy)
+        return false;
+    grant->keys = arena_alloc(&grant->arena, message->credential_count, sizeof *grant->keys);
+    for (size_t i = 0; i < message->credential_count; i++) {
+        const struct credential_message *credential = &message->credentials[i];
+
+        grant->keys[i].placeholder = arena_copy(&grant->arena, credential->placeholder);
+        if (credential->state == SECRET_PRESENT)
+            grant->keys[i].secret = secret_new(credential->secret);
+    }
+    if (message->token_key.len)
+        grant->token_key = secret_new(message->token_key);
+    grant->sources = arena_alloc(&grant->arena, message->source_count, sizeof *grant->sources);
+    for (; grant->source_count < message->source_count; grant->source_count++)
+        grant->sources[grant->source_count] = message->sources[grant->source_count];
+    return true;
+}
+
+static uint32_t *prefix_uses(struct sandboxes *all, const struct cidr *source)
+{
+    return &all->prefix_uses[source->ip.version == 6][source->bits];
+}
+
+static void index_sources(struct sandboxes *all, struct sandbox *sandbox)
+{
+    for (size_t i = 0; i < sandbox->grant.source_count; i++) {
+        const struct cidr *source = &sandbox->grant.sources[i];
+
+        if (!table_put(&all->by_source, source_key(source), sandbox))
+            ++*prefix_uses(all, source);
+    }
+}
+
+static void unindex_sources(struct sandboxes *all, const struct sandbox *sandbox)
+{
+    for (size_t i = 0; i < sandbox->grant.source_count; i++) {
+        const struct cidr *source = &sandbox->grant.sources[i];
+
+        if (table_get(&all->by_source, source_key(source)) == sandbox) {
+            table_remove(&all->by_source, source_key(source));
+            --*prefix_uses(all, source);
+        }
+    }
+}
+
+static struct sandbox *add_sandbox(struct sandboxes *all, const struct sandbox_message *message)
+{
+    struct sandbox *sandbox = xcalloc(1, sizeof *sandbox);
+
+    sandbox->id = message->id;
+    sandbox->name = xstrdup(message->name);
+    list_init(&sandbox->clients);
+    list_init(&sandbox->passages);
+    pool_init(&sandbox->pool);
+    names_init(&sandbox->names);
+    table_put(&all->by_id, id_key(&sandbox->id), sandbox);
+    table_put(&all->by_name, span_of(sandbox->name), sandbox);
+    return sandbox_hold(sandbox);
+}
+
+bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message, struct error *err)
+{
+    struct sandbox *sandbox = sandbox_by_id(all, message->id);
+    struct grant grant;
+
+    if (!read_grant(message, &grant, err))
+        return false;
+    if (!sandbox)
+        sandbox = add_sandbox(all, message);
+
+    struct grant old = sandbox->grant;
+    bool tokens_revoked = old.token_key && !secret_equals(old.token_key, message->token_key);
+
+    unindex_sources(all, sandbox);
+    sandbox->grant = grant;
+    index_sources(all, sandbox);
+    clients_identify_again(&sandbox->clients, tokens_revoked);
+    passages_judge_again(&sandbox->passages); /* after which nothing borrows from `old` */
+    if (old.policy)
+        pool_clear(&sandbox->pool);
+    free_grant(&old);
+    return true;
+}
+
+static void end_sandbox(struct sandbox *sandbox)
+{
+    sandbox->removed = true;
+    clients_cut(&sandbox->clients);
+    passages_judge_again(&sandbox->passages);
+    pool_clear(&sandbox->pool);
+    sandbox_release(sandbox);
+}
+
+void sandboxes_remove(struct sandboxes *all, uint32_t id)
+{
+    struct sandbox *sandbox = table_remove(&all->by_id, id_key(&id));
+
+    if (!sandbox)
+        return;
+    if (sandbox_by_name(all, span_of(sandbox->name)) == sandbox)
+        table_remove(&all->by_name, span_of(sandbox->name));
+    unindex_sources(all, sandbox);
+    end_sandbox(sandbox);
+}
+
+void sandboxes_remove_all(struct sandboxes *all)
+{
+    struct table by_id = all->by_id;
+    struct sandbox *sandbox;
+
+    table_free(&all->by_name);
+    table_free(&all->by_source);
+    *all = (struct sandboxes){0};
+    for (size_t at = 0; (sandbox = table_next(&by_id, &at));)
+        end_sandbox(sandbox);
+    table_free(&by_id);
+}
+
+struct sandbox *sandbox_by_id(const struct sandboxes *all, uint32_t id)
+{
+    return table_get(&all->by_id, id_key(&id));
+}
+
+struct sandbox *sandbox_by_name(const struct sandboxes *all, struct span name)
+{
+    return table_get(&all->by_name, name);
+}
+
+struct sandbox *sandbox_by_source(const struct sandboxes *all, const struct ip *ip)
+{
+    struct sandbox *sandbox = NULL;
+
+    for (unsigned bits = 8 * (unsigned)ip_bytes(ip).len + 1; !sandbox && bits--;) {
+        if (all->prefix_uses[ip->version == 6][bits]) {
+            struct cidr range = cidr_of(ip, bits);
+
+            sandbox = table_get(&all->by_source, source_key(&range));
+        }
+    }
+    return sandbox;
+}
+
+struct sandbox *sandbox_hold(struct sandbox *sandbox)
+{
+    sandbox->holders++;
+    return sandbox;
+}
+
+void sandbox_release(struct sandbox *sandbox)
+{
+    if (!sandbox || --sandbox->holders)
+        return;
+    pool_clear(&sandbox->pool);
+    names_free(&sandbox->names);
+    rates_free(&sandbox->rates);
+    free_grant(&sandbox->grant);
+    free(sandbox->name);
+    free(sandbox);
+}

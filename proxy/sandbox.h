@@ -1,0 +1,61 @@
+/* proxy/sandbox.h: the worker's sandboxes. Everything that must not pass from one to another
+ * (secrets, placeholders, origin connections, synthetic addresses, counters) lives in here. */
+#pragma once
+
+#include "keeper/messages.h"
+#include "proxy/ingress/names.h"
+#include "proxy/origin/pool.h"
+#include "proxy/rates.h"
+
+/* What a sandbox holds for one credential of its policy, and what that stands for. */
+struct key {
+    struct span placeholder;
+    struct secret *secret; /* NULL when it cannot be had */
+};
+
+/* What the keeper said last. It is replaced whole. */
+struct grant {
+    struct policy *policy;
+    struct key *keys; /* by the credential's index */
+    struct secret *token_key;
+    struct cidr *sources;
+    size_t source_count;
+    struct arena arena;
+};
+
+struct sandbox {
+    uint32_t id;
+    char *name;
+    struct grant grant;
+    bool removed;
+
+    struct link clients, passages;
+    size_t client_count;
+    struct pool pool;
+    struct names names;
+    struct rates rates;
+
+    size_t holders;
+};
+
+/* The zero value is empty. */
+struct sandboxes {
+    struct table by_id, by_name, by_source;
+    uint32_t prefix_uses[2][129]; /* how many sources have each length, for IPv4 and IPv6 */
+};
+
+/* Adds a sandbox, or changes one: then all that it has open is judged again. */
+bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message, struct error *err);
+
+/* Ends all that it has open. */
+void sandboxes_remove(struct sandboxes *all, uint32_t id);
+void sandboxes_remove_all(struct sandboxes *all);
+
+/* NULL if there is none. By source, the longest matching range wins. */
+struct sandbox *sandbox_by_id(const struct sandboxes *all, uint32_t id);
+struct sandbox *sandbox_by_name(const struct sandboxes *all, struct span name);
+struct sandbox *sandbox_by_source(const struct sandboxes *all, const struct ip *ip);
+
+/* A removed sandbox stays in memory while it is held. */
+struct sandbox *sandbox_hold(struct sandbox *sandbox);
+void sandbox_release(struct sandbox *sandbox);

@@ -1,0 +1,240 @@
+#include "proxy/worker.h"
+
+#include "base/say.h"
+#include "keeper/messages.h"
+#include "proxy/client.h"
+#include "proxy/confine.h"
+#include "proxy/ingress/listener.h"
+
+#include <malloc.h>
+#include <openssl/crypto.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+enum {
+    MAX_QUEUE_TO_KEEPER = 16 << 20,
+    /* Bulk buffers come and go every turn; below this they stay in the heap, already mapped. */
+    HEAP_KEEPS = 2 << 20,
+};
+
+static void for_each_sandbox(struct worker *worker, void (*visit)(struct sandbox *))
+{
+    struct sandbox *sandbox;
+
+    for (size_t at = 0; (sandbox = table_next(&worker->sandboxes.by_id, &at));)
+        visit(sandbox);
+}
+
+static void clear_pool(struct sandbox *sandbox)
+{
+    pool_clear(&sandbox->pool);
+}
+
+static void drain_clients(struct sandbox *sandbox)
+{
+    clients_drain(&sandbox->clients);
+}
+
+/* ---- The keeper's messages ---- */
+
+static bool apply_settings(struct worker *worker, struct message *message, struct error *err)
+{
+    struct settings_message news = {0};
+    const struct upstream *upstream = &worker->settings.upstream;
+
+    if (!decode_settings(message, &news)) {
+        settings_free(&news.settings);
+        return false;
+    }
+    settings_free(&worker->settings);
+    worker->settings = news.settings;
+    tls_configure(&worker->tls, news.leaf_key, upstream->ca_pem);
+    leaves_set_issuer(&worker->leaves, news.ca_serial);
+    resolver_release(worker->dialer.resolver);
+    worker->dialer.resolver =
+        resolver_new(&worker->loop, upstream->resolvers, upstream->resolver_count);
+    for_each_sandbox(worker, clear_pool); /* they were dialled and verified by the old settings */
+    if (!worker->configured)
+        worker->configured = confine_worker(worker->settings.best_effort_confinement, err);
+    return worker->configured;
+}
+
+static bool apply_addresses(struct worker *worker, struct message *message, struct arena *arena)
+{
+    struct dialer *dialer = &worker->dialer;
+    struct addresses_message addresses;
+
+    if (!decode_addresses(message, arena, &addresses))
+        return false;
+    dialer->own_addresses =
+        xreallocarray(dialer->own_addresses, addresses.count, sizeof(struct ip));
+    dialer->own_address_count = addresses.count;
+    for (size_t i = 0; i < addresses.count; i++)
+        dialer->own_addresses[i] = addresses.items[i];
+    return true;
+}
+
+static void start_draining(struct worker *worker, uint64_t ms)
+{
+    worker->draining = true;
+    listeners_close_all(worker);
+    clients_drain(&worker->strangers);
+    for_each_sandbox(worker, drain_clients);
+    timer_start(&worker->drain_deadline, worker->client_count ? ms : 0);
+}
+
+static bool apply_number(struct worker *worker, struct message *message)
+{
+    uint64_t number;
+
+    if (!decode_number(message, &number))
+        return false;
+    if (message->type == MESSAGE_SANDBOX_REMOVE)
+        sandboxes_remove(&worker->sandboxes, (uint32_t)number);
+    else if (message->type == MESSAGE_LISTENER_REMOVE)
+        listener_close(worker, (uint32_t)number);
+    else if (message->type == MESSAGE_SYNC)
+        send_number(worker->keeper, MESSAGE_SYNCED, number);
+    else
+        start_draining(worker, number);
+    return true;
+}
+
+static int take_descriptor(struct message *message)
+{
+    int fd = message->fd;
+
+    message->fd = -1;
+    return fd;
+}
+
+static bool apply(struct worker *worker, struct message *message, struct arena *arena,
+                  struct error *err)
+{
+    struct sandbox_message sandbox;
+    struct listener_message listener;
+    struct leaf_message leaf;
+
+    if (!worker->configured && message->type != MESSAGE_SETTINGS)
+        return false;
+    switch ((enum message_type)message->type) {
+    case MESSAGE_SETTINGS:
+        return apply_settings(worker, message, err);
+    case MESSAGE_JOURNAL:
+        return recorder_switch(&worker->recorder, take_descriptor(message));
+    case MESSAGE_OWN_ADDRESSES:
+        return apply_addresses(worker, message, arena);
+    case MESSAGE_SANDBOX_PUT:
+        return decode_sandbox(message, arena, &sandbox) &&
+               sandboxes_put(&worker->sandboxes, &sandbox, err);
+    case MESSAGE_LISTENER:
+        return decode_listener(message, &listener) &&
+               listener_open(worker, &listener, take_descriptor(message));
+    case MESSAGE_LEAF:
+        return decode_leaf(message, &leaf) && leaves_receive(&worker->leaves, &leaf);
+    case MESSAGE_SANDBOX_REMOVE:
+    case MESSAGE_LISTENER_REMOVE:
+    case MESSAGE_SYNC:
+    case MESSAGE_STOP:
+        return apply_number(worker, message);
+    case MESSAGE_SYNCED:
+    case MESSAGE_LEAF_REQUEST:
+    case MESSAGE_JOURNAL_WRITTEN:
+        break;
+    }
+    return false;
+}
+
+static bool on_message(void *argument, struct message *message, struct error *err)
+{
+    struct arena arena = {0};
+
+    err->kind = ERROR_NONE;
+
+    bool applied = apply(argument, message, &arena, err);
+
+    arena_free(&arena);
+    if (!applied && err->kind == ERROR_NONE)
+        return fail(err, "the worker cannot use the keeper's message of type %u", message->type);
+    return applied;
+}
+
+/* With no keeper there is no log and no way to change the policy, so there is no network. */
+static void on_keeper_gone(void *argument, const char *cause)
+{
+    struct worker *worker = argument;
+
+    if (cause)
+        say("%s", cause);
+    worker->status = cause != NULL;
+    loop_stop(&worker->loop);
+}
+
+static void on_drain_deadline(struct timer *timer)
+{
+    loop_stop(&CONTAINER_OF(timer, struct worker, drain_deadline)->loop);
+}
+
+/* ---- Start and end ---- */
+
+static void start(struct worker *worker, int channel_fd)
+{
+    struct channel_options options = {
+        .max_body = MESSAGE_MAX_TO_WORKER,
+        .max_queue = MAX_QUEUE_TO_KEEPER,
+        .accept_fds = true,
+        .on_message = on_message,
+        .on_close = on_keeper_gone,
+        .arg = worker,
+    };
+
+    worker->keeper = channel_new(worker->loop.base, channel_fd, &options);
+    worker->dialer =
+        (struct dialer){.loop = &worker->loop, .settings = &worker->settings, .tls = &worker->tls};
+    list_init(&worker->listeners);
+    list_init(&worker->strangers);
+    leaves_init(&worker->leaves, worker->keeper, &worker->settings.limits);
+    recorder_init(&worker->recorder, &worker->loop, worker->keeper);
+    timer_init(&worker->drain_deadline, &worker->loop, on_drain_deadline);
+}
+
+/* What is still open is cut, and recorded as aborted. */
+static void finish(struct worker *worker)
+{
+    listeners_close_all(worker);
+    clients_cut(&worker->strangers);
+    sandboxes_remove_all(&worker->sandboxes);
+    resolver_release(worker->dialer.resolver);
+    loop_settle(&worker->loop);
+    recorder_free(&worker->recorder);
+    leaves_free(&worker->leaves);
+    timer_stop(&worker->drain_deadline);
+    channel_free(worker->keeper);
+    loop_free(&worker->loop);
+    tls_free(&worker->tls);
+    settings_free(&worker->settings);
+    free(worker->dialer.own_addresses);
+}
+
+int worker_main(int channel_fd)
+{
+    struct worker worker = {0};
+
+    prctl(PR_SET_NAME, "keysluice-work", 0, 0, 0);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    mallopt(M_MMAP_THRESHOLD, HEAP_KEEPS);
+    mallopt(M_TRIM_THRESHOLD, HEAP_KEEPS);
+    secret_memory_init();
+    /* The machine's openssl.cnf could only be read before confinement, and could weaken TLS. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
+    if (!loop_init(&worker.loop)) {
+        say("the worker cannot start its event loop");
+        return 1;
+    }
+    start(&worker, channel_fd);
+    loop_run(&worker.loop);
+    finish(&worker);
+    return worker.status;
+}
