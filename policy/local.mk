@@ -2,6 +2,8 @@ libkeysluice_a_SOURCES += \
 	base/yaml.c base/yaml.h base/yaml_parse.c \
 	cli/ask_tool.c cli/ask_tool.h \
 	cli/init.c cli/survey.c cli/survey.h \
+	cli/policy.c cli/policy.h cli/policy_check.c cli/policy_explain.c \
+	cli/trust.c \
 	cli/policy_flags.c cli/policy_flags.h \
 	policy/classify.c policy/classify.h \
 	policy/credential.c policy/credential.h policy/credential_text.c \
@@ -44,3 +46,11 @@ policy/presets.inc: $(srcdir)/policy/embed-presets $(preset_files)
 BUILT_SOURCES += policy/presets.inc
 CLEANFILES += policy/presets.inc
 EXTRA_DIST += policy/embed-presets $(preset_files)
+
+unit_tests += \
+	tests/unit/policy_decide_test \
+	tests/unit/policy_host_test \
+	tests/unit/policy_load_test \
+	tests/unit/policy_path_test \
+	tests/unit/policy_preset_test
+EXTRA_DIST += tests/unit/policy_support.h
