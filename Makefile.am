@@ -7,7 +7,6 @@ ARFLAGS = cr
 
 bin_PROGRAMS = keysluice
 keysluice_SOURCES = cli/main.c
-keysluice_LDFLAGS = $(AM_LDFLAGS) -Wl,--whole-archive,libkeysluice.a,--no-whole-archive
 keysluice_LDADD = $(product_libraries)
 
 noinst_LIBRARIES = libkeysluice.a

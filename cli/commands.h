@@ -18,6 +18,6 @@
     X(doctor)                                                                                      \
     X(worker)
 
-#define DECLARE_COMMANDS(name) extern const struct command name##_commands[] __attribute__((weak));
+#define DECLARE_COMMANDS(name) extern const struct command name##_commands[];
 COMMAND_TABLES(DECLARE_COMMANDS)
 #undef DECLARE_COMMANDS

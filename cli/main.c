@@ -21,7 +21,7 @@ static const struct command *const tables[] = {COMMAND_TABLES(NAME_TABLE)};
 static const struct command *command_at(size_t index)
 {
     for (size_t i = 0; i < COUNT_OF(tables); i++)
-        for (const struct command *command = tables[i]; command && command->name; command++)
+        for (const struct command *command = tables[i]; command->name; command++)
             if (index-- == 0)
                 return command;
     return NULL;

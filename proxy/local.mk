@@ -2,6 +2,7 @@ libkeysluice_a_SOURCES += \
 	cli/worker.c \
 	proxy/client.c proxy/client.h \
 	proxy/exchange.c proxy/exchange.h \
+	proxy/filters/filter.c proxy/filters/filter.h \
 	proxy/filters/key_places.c proxy/filters/key_places.h \
 	proxy/filters/keys.c proxy/filters/keys.h \
 	proxy/http/codec.h \

@@ -11,6 +11,7 @@ struct relay {
     const struct greeting *greeting;
     enum reach reach;
     bool to_host;
+    bool not_http; /* known to speak something else */
     struct dial *dial;
     struct conn *origin; /* set once bytes flow */
     struct splice splice;
@@ -82,6 +83,8 @@ static struct decision judge(struct passage *passage)
             policy_reach(passage->sandbox->grant.policy, &passage->host, passage->request.port);
     if (decision.verdict == VERDICT_ALLOW && decision.reach != relay->reach)
         decision = (struct decision){.reason = REASON_REQUEST_NOT_ALLOWED, .rule = decision.rule};
+    if (decision.reason == REASON_HOST_NOT_ALLOWED && relay->not_http)
+        decision.wanted = REACH_TCP;
     relay->splice.up.limit = upload_limit(&decision);
     return decision;
 }
@@ -190,6 +193,14 @@ static void start(struct relay *relay)
 void relay_open(struct client *client, enum reach reach, const struct greeting *greeting)
 {
     start(new_relay(client, reach, greeting));
+}
+
+void relay_other_protocol(struct client *client)
+{
+    struct relay *relay = new_relay(client, REACH_TCP, NULL);
+
+    relay->not_http = true;
+    start(relay);
 }
 
 void relay_to_host(struct client *client)

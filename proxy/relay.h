@@ -17,6 +17,9 @@ struct greeting {
 /* Refused unless the policy says to relay, as `reach`. */
 void relay_open(struct client *client, enum reach reach, const struct greeting *greeting);
 
+/* The same, for a client whose first bytes are neither TLS nor HTTP: the hint names `tcp`. */
+void relay_other_protocol(struct client *client);
+
 /* To the same port on this machine's loopback, by `run --host-port`, whatever the policy says. */
 void relay_to_host(struct client *client);
 

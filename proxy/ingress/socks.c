@@ -19,6 +19,7 @@ enum reply {
     REPLY_HOST_UNREACHABLE = 4,
     REPLY_REFUSED = 5,
     REPLY_NO_SUCH_COMMAND = 7,
+    REPLY_NO_SUCH_ADDRESS_TYPE = 8,
 };
 
 static void write_reply(struct conn *conn, enum reply reply)
@@ -44,6 +45,12 @@ static void write_no_such_command(const struct refusal *refusal, struct conn *co
     write_reply(conn, REPLY_NO_SUCH_COMMAND);
 }
 
+static void write_no_such_type(const struct refusal *refusal, struct conn *conn)
+{
+    (void)refusal;
+    write_reply(conn, REPLY_NO_SUCH_ADDRESS_TYPE);
+}
+
 static void write_no_method(const struct refusal *refusal, struct conn *conn)
 {
     (void)refusal;
@@ -59,6 +66,7 @@ static void write_wrong_password(const struct refusal *refusal, struct conn *con
 static const struct greeting greeting = {SPAN_INIT("\x05\0\0\x01\0\0\0\0\0\0"), write_refusal,
                                          false};
 static const struct greeting no_such_command = {.write_refusal = write_no_such_command};
+static const struct greeting no_such_type = {.write_refusal = write_no_such_type};
 static const struct greeting no_method = {.write_refusal = write_no_method};
 static const struct greeting wrong_password = {.write_refusal = write_wrong_password};
 
@@ -92,6 +100,8 @@ static size_t on_request(void *owner, struct span bytes)
 
     if (version != SOCKS_VERSION || reserved || command != COMMAND_CONNECT)
         relay_refuse(client, &no_such_command, REASON_BAD_REQUEST, NULL);
+    else if (type != ADDRESS_NAME && address.len == 0)
+        relay_refuse(client, &no_such_type, REASON_BAD_REQUEST, NULL);
     else if (client->host.len == 0 || client->port == 0)
         relay_refuse(client, &greeting, REASON_BAD_REQUEST, NULL);
     else

@@ -150,7 +150,7 @@ static void on_cleartext(struct tunnel *tunnel, struct span bytes)
     if (reach == REACH_TLS)
         refuse(tunnel, REASON_BAD_REQUEST);
     else if (reach == REACH_DENIED && client->port && !could_be_http(bytes))
-        relay_open(leave(tunnel), REACH_TCP, NULL); /* which refuses it, with the rule to add */
+        relay_other_protocol(leave(tunnel));
     else if (span_starts(bytes, h2_preface) || !span_starts(h2_preface, bytes))
         serve(tunnel, span_starts(bytes, h2_preface));
 }

@@ -1,0 +1,123 @@
+#include "proxy/filters/filter.h"
+
+#include "proxy/worker.h"
+
+struct stream *filter_append(struct filter *filter, struct stream *tail, struct passage *passage,
+                             const struct stream_ops *client_side,
+                             const struct stream_ops *origin_side)
+{
+    filter->client_side.ops = client_side;
+    filter->origin_side.ops = origin_side;
+    filter->passage = passage;
+    stream_join(tail, &filter->client_side);
+    return &filter->origin_side;
+}
+
+static void on_release(struct task *task)
+{
+    struct filter *filter = CONTAINER_OF(task, struct filter, task);
+
+    filter->release(filter);
+}
+
+void filter_close(struct filter *filter)
+{
+    loop_defer(&filter->passage->client->worker->loop, PHASE_FREE, &filter->task, on_release);
+    stream_close(&filter->origin_side);
+    stream_close(&filter->client_side);
+}
+
+void filter_fail(struct filter *filter, const struct fault *fault)
+{
+    stream_send_abort(&filter->client_side, fault);
+    filter_close(filter);
+}
+
+void pass_request_head(struct stream *stream, struct head *head)
+{
+    stream_send_head(&filter_of_client_side(stream)->origin_side, head);
+}
+
+void pass_request_data(struct stream *stream, struct span bytes)
+{
+    stream_send_data(&filter_of_client_side(stream)->origin_side, bytes);
+}
+
+void pass_request_end(struct stream *stream, struct fields *trailers)
+{
+    stream_send_end(&filter_of_client_side(stream)->origin_side, trailers);
+}
+
+void pass_response_consumed(struct stream *stream, size_t n)
+{
+    stream_send_consumed(&filter_of_client_side(stream)->origin_side, n);
+}
+
+void pass_client_close(struct stream *stream)
+{
+    filter_close(filter_of_client_side(stream));
+}
+
+const struct stream_ops pass_requests = {
+    .head = pass_request_head,
+    .data = pass_request_data,
+    .end = pass_request_end,
+    .consumed = pass_response_consumed,
+    .close = pass_client_close,
+};
+
+void pass_response_head(struct stream *stream, struct head *head)
+{
+    stream_send_head(&filter_of_origin_side(stream)->client_side, head);
+}
+
+void pass_response_data(struct stream *stream, struct span bytes)
+{
+    stream_send_data(&filter_of_origin_side(stream)->client_side, bytes);
+}
+
+void pass_response_end(struct stream *stream, struct fields *trailers)
+{
+    stream_send_end(&filter_of_origin_side(stream)->client_side, trailers);
+}
+
+void pass_request_consumed(struct stream *stream, size_t n)
+{
+    stream_send_consumed(&filter_of_origin_side(stream)->client_side, n);
+}
+
+void pass_origin_abort(struct stream *stream, const struct fault *fault)
+{
+    stream_send_abort(&filter_of_origin_side(stream)->client_side, fault);
+}
+
+void pass_origin_close(struct stream *stream)
+{
+    filter_close(filter_of_origin_side(stream));
+}
+
+const struct stream_ops pass_responses = {
+    .head = pass_response_head,
+    .data = pass_response_data,
+    .end = pass_response_end,
+    .consumed = pass_request_consumed,
+    .abort = pass_origin_abort,
+    .close = pass_origin_close,
+};
+
+void flow_send(struct flow *flow, struct stream *to, struct span bytes)
+{
+    flow->queued += bytes.len;
+    stream_send_data(to, bytes);
+}
+
+void flow_settle(struct flow *flow, size_t n, struct stream *back)
+{
+    size_t owed = flow->owed;
+
+    flow->queued -= size_min(n, flow->queued);
+    if (flow_is_full(flow))
+        return;
+    flow->owed = 0;
+    stream_send_consumed(back, owed);
+}

@@ -1,0 +1,70 @@
+/* proxy/filters/filter.h: a link in an exchange's chain, for a feature that reads or changes the
+ * messages on their way. An exchange that does not need the feature does not have the link.
+ *
+ * A filter starts with the operations below, which pass everything on, and replaces those that it
+ * cares about. One that changes how many bytes there are must keep the window with a `flow`. */
+#pragma once
+
+#include "proxy/passage.h"
+
+struct filter {
+    struct stream client_side, origin_side;
+    struct passage *passage; /* not to be used once closed */
+
+    /* Frees the object that holds this, at the end of the turn in which it closed. */
+    void (*release)(struct filter *filter);
+    struct task task;
+};
+
+/* Puts the filter after `tail`, and returns the chain's new tail. */
+struct stream *filter_append(struct filter *filter, struct stream *tail, struct passage *passage,
+                             const struct stream_ops *client_side,
+                             const struct stream_ops *origin_side);
+
+/* Closes both sides; `filter_fail` first sends the fault towards the exchange. */
+void filter_close(struct filter *filter);
+void filter_fail(struct filter *filter, const struct fault *fault);
+
+static inline struct filter *filter_of_client_side(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct filter, client_side);
+}
+
+static inline struct filter *filter_of_origin_side(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct filter, origin_side);
+}
+
+/* For the client's side. */
+void pass_request_head(struct stream *stream, struct head *head);
+void pass_request_data(struct stream *stream, struct span bytes);
+void pass_request_end(struct stream *stream, struct fields *trailers);
+void pass_response_consumed(struct stream *stream, size_t n);
+void pass_client_close(struct stream *stream);
+extern const struct stream_ops pass_requests;
+
+/* For the origin's side. */
+void pass_response_head(struct stream *stream, struct head *head);
+void pass_response_data(struct stream *stream, struct span bytes);
+void pass_response_end(struct stream *stream, struct fields *trailers);
+void pass_request_consumed(struct stream *stream, size_t n);
+void pass_origin_abort(struct stream *stream, const struct fault *fault);
+void pass_origin_close(struct stream *stream);
+extern const struct stream_ops pass_responses;
+
+/* One direction's window, where what goes out is not what came in. The zero value is ready. */
+struct flow {
+    size_t owed;   /* taken from the sender, and not yet reported as consumed */
+    size_t queued; /* sent on, and not yet consumed */
+};
+
+static inline bool flow_is_full(const struct flow *flow)
+{
+    return flow->queued >= STREAM_WINDOW;
+}
+
+void flow_send(struct flow *flow, struct stream *to, struct span bytes);
+
+/* Notes that `n` of the bytes sent on were consumed (perhaps none), and, unless the flow is still
+ * full, reports all that is owed on `back`. */
+void flow_settle(struct flow *flow, size_t n, struct stream *back);
