@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <libmnl/libmnl.h>
+#include <limits.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <stdalign.h>
@@ -38,36 +39,60 @@ bool netlink_talk(int bus, const void *requests, size_t length, unsigned acks)
     return ok;
 }
 
+static struct nlmsghdr *begin_request(char *request, uint16_t type, uint16_t flags)
+{
+    struct nlmsghdr *header = mnl_nlmsg_put_header(request);
+
+    header->nlmsg_type = type;
+    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+    return header;
+}
+
 bool netlink_raise_loopback(void)
 {
     alignas(struct nlmsghdr) char request[REQUEST_SIZE] = {0};
-    struct nlmsghdr *header = mnl_nlmsg_put_header(request);
-    header->nlmsg_type = RTM_NEWLINK;
-    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK;
-
+    struct nlmsghdr *header = begin_request(request, RTM_NEWLINK, 0);
     struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof *link);
+
     link->ifi_index = LOOPBACK_INDEX;
     link->ifi_change = IFF_UP;
     link->ifi_flags = IFF_UP;
     return netlink_talk(NETLINK_ROUTE, header, header->nlmsg_len, 1);
 }
 
+bool netlink_add_address(int family, const char *address)
+{
+    alignas(struct nlmsghdr) char request[REQUEST_SIZE] = {0};
+    struct nlmsghdr *header = begin_request(request, RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE);
+    struct ifaddrmsg *entry = mnl_nlmsg_put_extra_header(header, sizeof *entry);
+    size_t size = family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+    struct in6_addr bytes;
+
+    inet_pton(family, address, &bytes);
+    entry->ifa_family = (unsigned char)family;
+    entry->ifa_prefixlen = (unsigned char)(size * CHAR_BIT);
+    entry->ifa_flags = IFA_F_NODAD;
+    entry->ifa_scope = RT_SCOPE_HOST;
+    entry->ifa_index = LOOPBACK_INDEX;
+    mnl_attr_put(header, IFA_LOCAL, size, &bytes);
+    return netlink_talk(NETLINK_ROUTE, header, header->nlmsg_len, 1);
+}
+
 bool netlink_route_everything_locally(int family)
 {
     alignas(struct nlmsghdr) char request[REQUEST_SIZE] = {0};
-    struct nlmsghdr *header = mnl_nlmsg_put_header(request);
-    header->nlmsg_type = RTM_NEWROUTE;
-    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE;
-
+    struct nlmsghdr *header = begin_request(request, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE);
     struct rtmsg *route = mnl_nlmsg_put_extra_header(header, sizeof *route);
+
     route->rtm_family = (unsigned char)family;
     route->rtm_table = RT_TABLE_LOCAL;
     route->rtm_protocol = RTPROT_STATIC;
     route->rtm_scope = RT_SCOPE_HOST;
     route->rtm_type = RTN_LOCAL;
     mnl_attr_put_u32(header, RTA_OIF, LOOPBACK_INDEX);
-    /* Left alone, IPv4 takes the destination as the source. IPv6 has only ::1 to choose. */
     if (family == AF_INET)
         mnl_attr_put_u32(header, RTA_PREFSRC, htonl(INADDR_LOOPBACK));
+    else
+        mnl_attr_put(header, RTA_PREFSRC, sizeof in6addr_loopback, &in6addr_loopback);
     return netlink_talk(NETLINK_ROUTE, header, header->nlmsg_len, 1);
 }

@@ -1,6 +1,6 @@
-/* capture/netlink.h: the two netlink conversations that shape a sandbox's network.
+/* capture/netlink.h: the netlink requests that shape a sandbox's network.
  *
- * Both act on the caller's network namespace, block briefly, and return false with errno set. */
+ * All act on the caller's network namespace, block briefly, and return false with errno set. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,9 @@
 bool netlink_talk(int bus, const void *requests, size_t length, unsigned acks);
 
 bool netlink_raise_loopback(void);
+
+/* Gives the loopback interface one more address of `family`. */
+bool netlink_add_address(int family, const char *address);
 
 /* Makes every address of `family` local, with loopback as the source address. */
 bool netlink_route_everything_locally(int family);

@@ -50,6 +50,13 @@ static bool set_option(int fd, int level, int name, int value)
     return setsockopt(fd, level, name, &value, sizeof value) == 0;
 }
 
+/* IPv6 does not count an address as bindable just because a route makes it local. */
+static bool allow_any_ipv6(int fd)
+{
+    return set_option(fd, IPPROTO_IP, IP_FREEBIND, 1) &&
+           set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+}
+
 int network_listen(const char *address, uint16_t port, int type)
 {
     struct endpoint endpoint = {.port = port};
@@ -62,9 +69,7 @@ int network_listen(const char *address, uint16_t port, int type)
 
     if (fd < 0)
         return -1;
-    /* IPv6 does not count an address as bindable just because a route makes it local. */
-    if ((endpoint.ip.version == 4 || (set_option(fd, IPPROTO_IP, IP_FREEBIND, 1) &&
-                                      set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0))) &&
+    if ((endpoint.ip.version == 4 || allow_any_ipv6(fd)) &&
         (type == SOCK_DGRAM || set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)) &&
         bind(fd, (struct sockaddr *)&storage, size) == 0 &&
         (type == SOCK_DGRAM || listen(fd, SOMAXCONN) == 0))
@@ -117,13 +122,19 @@ static bool offer_dns_without_redirect(const struct network *network, struct err
     return offer_dns(network, REDIRECT_STUB_IPV4, DNS_PORT, err);
 }
 
+/* With no address but localhost, glibc's AI_ADDRCONFIG fails every lookup for that family. */
+static bool route(int family, const char *stub)
+{
+    return netlink_add_address(family, stub) && netlink_route_everything_locally(family);
+}
+
 bool network_capture(struct network *network, struct error *err)
 {
     bool dns_on_localhost = false;
 
-    if (!netlink_raise_loopback() || !netlink_route_everything_locally(AF_INET))
+    if (!netlink_raise_loopback() || !route(AF_INET, REDIRECT_STUB_IPV4))
         return fail_errno(err, "cannot set up the sandbox's loopback interface");
-    network->has_ipv6 = netlink_route_everything_locally(AF_INET6);
+    network->has_ipv6 = route(AF_INET6, REDIRECT_STUB_IPV6);
 
     for (size_t i = 0; i < network->resolver_count; i++)
         dns_on_localhost |= is_localhost(&network->resolvers[i]);

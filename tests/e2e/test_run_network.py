@@ -160,6 +160,14 @@ def test_dns_is_answered_at_any_resolver(sandbox, resolver, etc, server, kind):
     assert resolver.packets == []
 
 
+@pytest.mark.parametrize("family, name", [("ahostsv4", "api.example.test"), ("ahostsv6", "::1")])
+def test_lookup_for_one_family_finds_it_configured(sandbox, family, name):
+    """getent passes AI_ADDRCONFIG, as Node and apt do."""
+    address = sandbox(use="billing").run("getent", family, name).stdout.split()[0]
+
+    assert address == name or is_synthetic(address)
+
+
 def test_search_domains_and_hosts_file_do_not_divert_a_name(origin, sandbox, etc):
     etc("resolv.conf", "nameserver 127.0.0.53\nsearch corp.example.test\noptions ndots:5\n")
     etc("hosts", "127.0.0.1 localhost app.local\n198.18.9.9 api.example.test\n")
