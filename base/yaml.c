@@ -6,6 +6,9 @@
 
 void yaml_add_place(const struct yaml_node *node, struct error *err)
 {
+    /* A message that repeats such a space looks as if nothing were wrong. */
+    if (strstr(node->text ? node->text : "", "\u00a0"))
+        error_set(err, ERROR_USAGE, "%s (there is a no-break space here)", err->message);
     if (node->line)
         error_set_at(err, node->file, node->line, node->column, "%s", err->message);
     else

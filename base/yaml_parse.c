@@ -60,18 +60,34 @@ static yaml_mark_t mark_at_offset(struct span text, size_t offset)
     return mark;
 }
 
-static bool line_has_tab(struct span text, size_t number)
+/* What editors and web pages put into a file unasked. Returns the advice, or NULL. */
+static const char *find_stray_character(struct span text, yaml_mark_t mark)
 {
-    for (struct span line; span_next(&text, '\n', &line);)
-        if (number-- == 0)
-            return span_has(line, '\t');
-    return false;
+    static const char *const strays[][2] = {
+        {"\t", "indent with spaces, not tabs"},
+        {"\u00a0", "replace the no-break space on this line with a plain one"},
+        {"```", "remove the Markdown fence"},
+        {"\u201c", "replace the curly quotes with straight ones"},
+    };
+    struct span line = {0}, before = {0};
+
+    for (size_t number = 0; span_next(&text, '\n', &line) && number < mark.line; number++)
+        if (span_trim(line).len)
+            before = line;
+    for (size_t i = 0; i < COUNT_OF(strays); i++)
+        if (span_find(line, span_of(strays[i][0])) < line.len)
+            return strays[i][1];
+    /* Such a space after a colon makes the whole line one word, which shows only on the next. */
+    if (span_find(before, SPAN(":\u00a0")) < before.len)
+        return "replace the no-break space on the line before with a plain one";
+    return NULL;
 }
 
 static bool explain_syntax_error(struct reader *r)
 {
     const yaml_parser_t *p = &r->parser;
     const char *context = p->context ? p->context : "";
+    const char *stray = find_stray_character(r->text, p->problem_mark);
     const char *advice = "check the indentation, and put text with : # [ ] { } in quotes";
 
     if (p->error == YAML_MEMORY_ERROR)
@@ -83,8 +99,8 @@ static bool explain_syntax_error(struct reader *r)
         return fail_at_mark(r, p->context_mark, QUOTE_ADVICE);
     if (strstr(context, "quoted scalar") && strstr(p->problem, "unexpected"))
         return fail_at_mark(r, p->context_mark, "this quote is never closed; add the closing one");
-    if (line_has_tab(r->text, p->problem_mark.line))
-        advice = "indent with spaces, not tabs";
+    if (stray)
+        advice = stray;
     else if (strstr(context, "flow"))
         advice = "close every [ and {, and put text with , : ? [ ] { } in quotes";
     return fail_at_mark(r, p->problem_mark, "%s; %s", p->problem, advice);

@@ -3,33 +3,7 @@
 #include "policy/classify.h"
 #include "policy/load.h"
 #include "policy/path.h"
-
-/* What stays the same while a request is judged under each of its readings. */
-struct trial {
-    const struct policy *policy;
-    const struct request *request;
-    struct span query;
-    const struct ip *address; /* once it is known */
-    uint64_t shown;           /* credentials whose placeholder is in a key place */
-    uint64_t replaced;        /* credentials whose `use` gives way to own rules on this host */
-    bool guarded;             /* the host has a credential */
-
-    /* Gathered over all readings. */
-    struct rule_limits limits;
-    bool too_many_rates, path_matters, address_refused, cookies_refused;
-};
-
-/* One method and one reading of the path, or one kind of connection, and the rules it matched. */
-struct reading {
-    struct trial *trial;
-    enum reach protocol;
-    struct span method, path;
-    bool reread;
-
-    const struct rule *deny, *allow;
-    uint64_t credentials;
-    bool host_allowed, foreign_allowed, address_granted;
-};
+#include "policy/trial.h"
 
 static struct decision denial(enum reason reason, const struct rule *rule)
 {
@@ -43,118 +17,6 @@ static struct decision denial_about(enum reason reason, const struct rule *rule,
 
     decision.about = about;
     return decision;
-}
-
-static const struct credential *credential_of(const struct trial *trial, const struct rule *rule)
-{
-    bool present = rule->credential && !(trial->policy->omitted & credential_bit(rule->credential));
-
-    return present ? rule->credential : NULL;
-}
-
-static void add_limits(struct trial *trial, const struct rule *rule)
-{
-    struct rule_limits *limits = &trial->limits;
-
-    if (rule->has_max_upload &&
-        (!limits->max_upload_rule || rule->max_upload < limits->max_upload)) {
-        limits->max_upload = rule->max_upload;
-        limits->max_upload_rule = rule->name;
-    }
-    if (!rule->rate)
-        return;
-    for (size_t i = 0; i < limits->rate_count; i++)
-        if (limits->rates[i]->key == rule->rate->key)
-            return;
-    if (limits->rate_count == DECISION_MAX_RATES)
-        trial->too_many_rates = true;
-    else
-        limits->rates[limits->rate_count++] = rule->rate;
-}
-
-/* A rule with a credential wins over one without, and the placeholder picks between two. */
-static int rank(const struct trial *trial, const struct rule *rule)
-{
-    const struct credential *credential = credential_of(trial, rule);
-
-    return credential ? 1 + ((trial->shown & credential_bit(credential)) != 0) : 0;
-}
-
-static void note_allow(struct reading *reading, const struct rule *rule,
-                       const struct host_pattern *host)
-{
-    struct trial *trial = reading->trial;
-    int better = reading->allow ? rank(trial, rule) - rank(trial, reading->allow) : 1;
-
-    if (better > 0 || (better == 0 && rule->order < reading->allow->order))
-        reading->allow = rule;
-    if (credential_of(trial, rule))
-        reading->credentials |= credential_bit(rule->credential);
-    reading->foreign_allowed |= rule->allows_foreign;
-    reading->address_granted |= trial->address && rule_grants(rule, host, trial->address);
-    add_limits(trial, rule);
-}
-
-static void note_deny(struct reading *reading, const struct rule *rule)
-{
-    if (!reading->deny || rule->order < reading->deny->order)
-        reading->deny = rule;
-}
-
-static bool matches_request(const struct reading *reading, const struct rule *rule)
-{
-    struct trial *trial = reading->trial;
-    const struct request *request = trial->request;
-
-    if (rule_is_relay(rule) || (request->websocket && rule->refuses_websocket))
-        return false;
-    if (!rule->denies && rule->scheme == (request->secure ? SCHEME_HTTP : SCHEME_HTTPS))
-        return false;
-    if (!rule_matches_method(rule, reading->method) || !rule_matches_query(rule, trial->query))
-        return false;
-    trial->path_matters |= rule->paths.count || rule->except.count;
-    return rule_matches_path(rule, reading->path, reading->reread);
-}
-
-/* What a relay carries cannot be seen, so a deny rule about requests stops it too. One that says
- * `protocol: http` and names no port leaves the ports of other protocols alone. */
-static bool denies_connection(const struct reading *reading, const struct rule *rule,
-                              const struct host_pattern *host)
-{
-    uint16_t port = reading->trial->request->port;
-
-    if (reading->protocol == REACH_HTTP)
-        return !rule_is_relay(rule) && !rule_is_selective(rule);
-    if (rule->protocol == REACH_HTTP)
-        return port == 443 || port == 80 || host->port || rule->port_count;
-    return rule->protocol != REACH_TCP || reading->protocol == REACH_TCP;
-}
-
-static void consider(void *context, const struct rule *rule, const struct host_pattern *host)
-{
-    struct reading *reading = context;
-    const struct trial *trial = reading->trial;
-    bool is_request = reading->method.len > 0;
-
-    if ((rule->yields_to & trial->replaced) || !rule_has_port(rule, host, trial->request->port))
-        return;
-    if (rule->denies) {
-        if (is_request ? matches_request(reading, rule) : denies_connection(reading, rule, host))
-            note_deny(reading, rule);
-    } else if (rule->protocol == reading->protocol) {
-        reading->host_allowed = true;
-        if (!is_request || matches_request(reading, rule))
-            note_allow(reading, rule, host);
-    }
-}
-
-static void match_rules(struct reading *reading)
-{
-    const struct trial *trial = reading->trial;
-
-    index_visit(&trial->policy->index, trial->request->host, consider, reading);
-    if (trial->address)
-        index_visit_denied(&trial->policy->index, trial->address, consider, reading);
 }
 
 static struct decision permission(const struct reading *reading,
@@ -175,7 +37,7 @@ static struct decision judge_keys(const struct reading *reading)
     const struct trial *trial = reading->trial;
     const struct request *request = trial->request;
     const struct rule *rule = reading->allow;
-    const struct credential *credential = credential_of(trial, rule);
+    const struct credential *credential = trial_credential(trial, rule);
     uint64_t choices = trial->shown ? trial->shown : reading->credentials;
 
     for (size_t i = 0; i < request->shown_count; i++)
@@ -199,7 +61,7 @@ static struct decision judge_reading(struct trial *trial, struct span method, st
 {
     struct reading reading = {trial, REACH_HTTP, method, path, .reread = reread};
 
-    match_rules(&reading);
+    trial_match(&reading);
     if (reading.deny)
         return denial(REASON_DENIED_BY_RULE, reading.deny);
     if (reading.allow)
@@ -289,7 +151,7 @@ static struct decision judge_relay(struct trial *trial, enum reach protocol)
 
     trial->limits = (struct rule_limits){0};
     trial->too_many_rates = false;
-    match_rules(&reading);
+    trial_match(&reading);
     if (!reading.allow)
         return denial(REASON_HOST_NOT_ALLOWED, NULL);
     if (reading.deny) {
@@ -308,7 +170,7 @@ static struct decision judge_connection(struct trial *trial)
 {
     struct reading http = {.trial = trial, .protocol = REACH_HTTP};
 
-    match_rules(&http);
+    trial_match(&http);
     if (http.allow && !http.deny)
         return permission(&http, NULL);
     if (!http.allow) {
@@ -327,29 +189,9 @@ static struct decision judge_connection(struct trial *trial)
     return denial(http.deny ? REASON_DENIED_BY_RULE : REASON_HOST_NOT_ALLOWED, http.deny);
 }
 
-static void note_own_credential(void *context, const struct rule *rule,
-                                const struct host_pattern *host)
-{
-    (void)host;
-    if (rule->credential && !rule->from_use)
-        *(uint64_t *)context |= credential_bit(rule->credential);
-}
-
-static struct trial open_trial(const struct policy *policy, const struct request *request)
-{
-    struct trial trial = {policy, request, request_query(request),
-                          .guarded = policy_guards_host(policy, request->host)};
-
-    for (size_t i = 0; i < request->shown_count; i++)
-        trial.shown |= credential_bit(request->shown[i]);
-    if (policy->used & policy->named)
-        index_visit(&policy->index, request->host, note_own_credential, &trial.replaced);
-    return trial;
-}
-
 struct decision policy_decide(const struct policy *policy, const struct request *request)
 {
-    struct trial trial = open_trial(policy, request);
+    struct trial trial = trial_open(policy, request);
 
     return judge_request(&trial);
 }
@@ -357,7 +199,7 @@ struct decision policy_decide(const struct policy *policy, const struct request 
 struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port)
 {
     struct request request = {.host = host, .port = port};
-    struct trial trial = open_trial(policy, &request);
+    struct trial trial = trial_open(policy, &request);
 
     return judge_connection(&trial);
 }
@@ -380,7 +222,7 @@ bool policy_decide_address(const struct policy *policy, const struct request *re
     if (class == ADDRESS_PUBLIC && !policy->index.denies_ranges)
         return true;
 
-    struct trial trial = open_trial(policy, request);
+    struct trial trial = trial_open(policy, request);
 
     trial.address = ip;
 

@@ -6,6 +6,7 @@
 
 enum {
     POLICY_MAX_HOSTS = 500000, /* in all rules together */
+    POLICY_MAX_REREAD_BYTES = 64 << 20,
     POLICY_MAX_HIDDEN = 256,
 };
 
@@ -34,7 +35,7 @@ struct loader {
     const struct credential_lookup *lookup;
     struct arena scratch; /* YAML trees, freed after loading */
     struct table uses;    /* the names that `use` has added */
-    size_t host_count;
+    size_t host_count, reread_bytes;
     struct error *err;
 };
 

@@ -33,6 +33,9 @@ bool rule_add_ports(struct loader *loader, struct rule *rule, struct span text)
     struct port_range range;
     struct span first, last;
 
+    if (rule->port_count == RULE_MAX_PORTS)
+        return fail_usage(loader->err, "`ports` has more than %d items; use ranges",
+                          RULE_MAX_PORTS);
     if (!span_cut(text, '-', &first, &last))
         last = first;
     if (!port_parse(span_trim(first), &range.first) || !port_parse(span_trim(last), &range.last) ||
@@ -85,6 +88,7 @@ static void add_rereadings(struct loader *loader, struct rule *rule, struct span
                  span_find(readings->items[i], SPAN("%2a")) == readings->items[i].len;
     for (size_t i = 1; usable && i < readings->count; i++)
         spans_add(&rule->reread_paths, &loader->policy->arena, readings->items[i]);
+    loader->reread_bytes += readings->used;
     free(readings);
 }
 
@@ -94,7 +98,8 @@ bool rule_add_path(struct loader *loader, struct rule *rule, struct span text)
         return false;
     spans_add(&rule->paths, &loader->policy->arena, text);
     add_rereadings(loader, rule, text);
-    return true;
+    return loader->reread_bytes <= POLICY_MAX_REREAD_BYTES ||
+           fail_usage(loader->err, "too many paths with %% ; \\ or // in them; use stars instead");
 }
 
 bool rule_add_exception(struct loader *loader, struct rule *rule, struct span text)

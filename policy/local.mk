@@ -22,6 +22,7 @@ libkeysluice_a_SOURCES += \
 	policy/refusal.c policy/refusal.h \
 	policy/preset.c policy/preset.h \
 	policy/reason.c policy/reason.h \
+	policy/trial.c policy/trial.h \
 	policy/trust.c policy/trust.h
 
 preset_files = \

@@ -5,6 +5,7 @@
 
 enum {
     RULE_MAX_ITEMS = 10000, /* in any one list but `host` */
+    RULE_MAX_PORTS = 100,
     REQUEST_MAX_METHODS = 8,
 };
 

@@ -10,3 +10,10 @@ with_key:
     paths: [/v1/messages, /v1/messages/count_tokens, /v1/complete]
   - methods: GET
     paths: [/v1/models, /v1/models/*]
+  # Claude Code reads an organisation's restrictions here, so refusing these would lift them.
+  - methods: GET
+    paths:
+      - /api/hello
+      - /api/claude_cli/bootstrap
+      - /api/claude_code/settings
+      - /api/claude_code/policy_limits

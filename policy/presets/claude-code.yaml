@@ -8,4 +8,11 @@ with_key:
   - methods: POST
     paths: [/v1/messages, /v1/messages/count_tokens]
   - methods: GET
-    paths: [/v1/models, /v1/models/*, /api/hello]
+    paths: [/v1/models, /v1/models/*]
+  # Claude Code reads an organisation's restrictions here, so refusing these would lift them.
+  - methods: GET
+    paths:
+      - /api/hello
+      - /api/claude_cli/bootstrap
+      - /api/claude_code/settings
+      - /api/claude_code/policy_limits

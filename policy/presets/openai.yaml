@@ -1,7 +1,7 @@
 about: "OpenAI API: responses, chat, embeddings, images, audio and the model list"
 credential:
   hosts: api.openai.com
-  env: [OPENAI_API_KEY]
+  env: [OPENAI_API_KEY, CODEX_API_KEY]
   prefix: sk-proj-
 # Realtime sessions and client secrets are left out: they mint keys.
 with_key:

@@ -1,10 +1,10 @@
 """A discovered ./keysluice.yaml is used only once its path and content have been accepted."""
 
 import os
-import pty
-import select
 
 import pytest
+
+from support.prompts import converse
 
 POLICY = "allow:\n  - a.test\n"
 
@@ -76,20 +76,9 @@ def test_a_pipe_in_the_policys_place_is_refused(home):
 @pytest.mark.parametrize("answer, status", [("y\n", 0), ("Yes\n", 0), ("\n", 125), ("yn\n", 125)])
 def test_a_terminal_is_asked(home, answer, status):
     home.write("keysluice.yaml", POLICY)
-    ours, theirs = pty.openpty()
-    process = home.spawn("run", "--", "touch", "started", stdin=theirs, stderr=theirs)
-    shown = b""
-    while b"[y/N]" not in shown:
-        assert select.select([ours], [], [], 20)[0], shown
-        shown += os.read(ours, 4096)
-    home.outputs.append(shown.decode())
-    assert b"+   - a.test" in shown
-    assert not (home.work / "started").exists()
 
-    os.write(ours, answer.encode())
+    shown = converse(home, ["run", "--", "touch", "started"], ("[y/N]", answer), status=status)
 
-    assert process.wait(20) == status
+    assert "+   - a.test" in shown
     assert (home.work / "started").exists() == (status == 0)
     assert is_refused(try_run(home)) == (status != 0)
-    os.close(ours)
-    os.close(theirs)

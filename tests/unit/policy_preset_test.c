@@ -47,6 +47,7 @@ static void test_model_presets_allow_inference_only(void **state)
     EXPECT(load("use: [anthropic, openai, gemini, openrouter]"),
            {"POST https://api.anthropic.com/v1/messages?beta=true", "ok anthropic"},
            {"GET https://api.anthropic.com/v1/models", "ok anthropic"},
+           {"GET https://api.anthropic.com/api/claude_code/policy_limits", "ok anthropic"},
            {"POST https://api.anthropic.com/v1/files", NO_REQUEST},
            {"GET https://api.anthropic.com/v1/organizations/api_keys", NO_REQUEST},
            {"POST http://api.anthropic.com/v1/messages", "credential-needs-tls"},
