@@ -1,5 +1,5 @@
 /* proxy/filters/key_places.h: where APIs take keys, and what a value there holds.
- * docs/security.md lists the same places. */
+ * docs/traffic.md lists the same places. */
 #pragma once
 
 #include "base/span.h"
