@@ -2,29 +2,8 @@
  * wrong. */
 #pragma once
 
+#include "audit/finding.h"
 #include "audit/index.h"
-
-enum finding_kind {
-    FINDING_NONE,
-    FINDING_CHANGED,
-    FINDING_MISSING,
-    FINDING_REORDERED,
-    FINDING_CUT,
-    FINDING_FOREIGN,
-    /* A sound log can have the rest. */
-    FINDING_RETENTION,
-    FINDING_UNSEALED,
-    FINDING_RECOVERED,
-};
-
-struct finding {
-    enum finding_kind kind;
-    const char *chain;
-    uint64_t sequence;
-    struct store_name file; /* empty, and `line` zero, if it is in no one place */
-    uint64_t line;
-    char text[256]; /* never holds anything read from the log but numbers and hex */
-};
 
 /* A record that the chain must hold. */
 struct expected {

@@ -5,6 +5,7 @@ libkeysluice_a_SOURCES += \
 	audit/entry.h \
 	audit/events.c audit/events.h \
 	audit/feed.c audit/feed.h \
+	audit/finding.c audit/finding.h \
 	audit/flood.c audit/flood.h \
 	audit/frame.c audit/frame.h \
 	audit/head.c audit/head.h \

@@ -12,7 +12,7 @@
 /* buffer_add, but a record has some eighty pieces, and inlined most are a single store. */
 static inline void member_raw(struct buffer *out, struct span bytes)
 {
-    if (out->capacity - out->end <= bytes.len) {
+    if (!bytes.len || out->capacity - out->end <= bytes.len) {
         buffer_add(out, bytes);
         return;
     }

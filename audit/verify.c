@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -34,53 +33,6 @@ struct survey {
     uint64_t chains_gone;
     bool overtaken; /* retention deleted a file after that moment */
 };
-
-const char *finding_name(enum finding_kind kind)
-{
-    static const char *const names[] = {
-        [FINDING_NONE] = "none",
-        [FINDING_CHANGED] = "changed",
-        [FINDING_MISSING] = "missing",
-        [FINDING_REORDERED] = "reordered",
-        [FINDING_CUT] = "cut",
-        [FINDING_FOREIGN] = "foreign",
-        [FINDING_RETENTION] = "retention",
-        [FINDING_UNSEALED] = "unsealed",
-        [FINDING_RECOVERED] = "recovered",
-    };
-
-    return names[kind];
-}
-
-bool finding_is_problem(enum finding_kind kind)
-{
-    return kind != FINDING_NONE && kind < FINDING_RETENTION;
-}
-
-static void add_finding(struct verify_report *report, const struct finding *finding)
-{
-    struct finding *added;
-
-    report->findings =
-        arena_grow(&report->arena, report->findings, report->finding_count, sizeof *added);
-    added = &report->findings[report->finding_count++];
-    *added = *finding;
-    added->chain = arena_copy(&report->arena, span_of(finding->chain)).ptr;
-    report->problems += finding_is_problem(finding->kind);
-}
-
-PRINTF_LIKE(5, 6)
-static void find(struct survey *survey, enum finding_kind kind, const char *chain,
-                 uint64_t sequence, const char *format, ...)
-{
-    struct finding finding = {.kind = kind, .chain = chain, .sequence = sequence};
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(finding.text, sizeof finding.text, format, arguments);
-    va_end(arguments);
-    add_finding(survey->report, &finding);
-}
 
 static void on_progress(void *context, uint64_t bytes)
 {
@@ -133,10 +85,11 @@ static void note_uncompared(struct survey *survey, const struct check *check, ui
         uint64_t sequence = check->expected[i].mark.sequence;
 
         if (sequence < first && strcmp(check->expected[i].witness, BY_CHECKPOINT) == 0)
-            find(survey, FINDING_RETENTION, check->chain, sequence,
-                 "the checkpoint names record %" PRIu64 ", which is no longer kept, so the two "
-                 "could not be compared",
-                 sequence);
+            report_finding(survey->report, FINDING_RETENTION, check->chain, sequence,
+                           "the checkpoint names record %" PRIu64
+                           ", which is no longer kept, so the two "
+                           "could not be compared",
+                           sequence);
     }
 }
 
@@ -147,14 +100,14 @@ static bool finish_check(struct survey *survey, struct check *check)
 
     survey->report->records += check->records;
     if (finding->kind != FINDING_NONE) {
-        add_finding(survey->report, finding);
+        report_add(survey->report, finding);
         return false;
     }
     note_uncompared(survey, check, check->first);
     if (check->recovered)
-        find(survey, FINDING_RECOVERED, check->chain, check->recovered,
-             "its keysluice died, and it was finished later, from record %" PRIu64,
-             check->recovered);
+        report_finding(survey->report, FINDING_RECOVERED, check->chain, check->recovered,
+                       "its keysluice died, and it was finished later, from record %" PRIu64,
+                       check->recovered);
     return true;
 }
 
@@ -162,11 +115,11 @@ static void note_unsealed(struct survey *survey, const struct check *check)
 {
     uint64_t count = check->next - check->sealed;
 
-    find(survey, FINDING_UNSEALED, check->chain, check->sealed,
-         "it has not ended: its keysluice is running, or was killed; %" PRIu64
-         " record%s not signed yet%s",
-         count, count == 1 ? " is" : "s are",
-         check->torn ? ", and the last line is unfinished" : "");
+    report_finding(survey->report, FINDING_UNSEALED, check->chain, check->sealed,
+                   "it has not ended: its keysluice is running, or was killed; %" PRIu64
+                   " record%s not signed yet%s",
+                   count, count == 1 ? " is" : "s are",
+                   check->torn ? ", and the last line is unfinished" : "");
 }
 
 static void check_checkpoint(struct survey *survey)
@@ -177,7 +130,7 @@ static void check_checkpoint(struct survey *survey)
     for (size_t i = 0; i < checkpoint->count; i++)
         check_signed_line(&check, &checkpoint->records[i]);
     if (check.finding.kind != FINDING_NONE)
-        add_finding(survey->report, &check.finding);
+        report_add(survey->report, &check.finding);
 }
 
 static bool read_segments(struct survey *survey, struct check *check, struct segments segments,
@@ -208,9 +161,9 @@ static void judge_absent(struct survey *survey, const struct indexed_chain *chai
         survey->chains_gone++;
         note_uncompared(survey, check, UINT64_MAX);
     } else {
-        find(survey, FINDING_MISSING, chain->name, chain->first_kept,
-             "the whole chain is missing, though %s names it",
-             indexed ? "the index" : BY_CHECKPOINT);
+        report_finding(survey->report, FINDING_MISSING, chain->name, chain->first_kept,
+                       "the whole chain is missing, though %s names it",
+                       indexed ? "the index" : BY_CHECKPOINT);
     }
 }
 
@@ -221,16 +174,17 @@ static void judge_ends(struct survey *survey, const struct indexed_chain *chain,
     bool live = table_get(&survey->live, span_of(chain->name));
 
     if (chain->end.set && check->next > chain->end.sequence + 1)
-        find(survey, FINDING_CHANGED, chain->name, chain->end.sequence + 1,
-             "records were added after the end that the index names");
+        report_finding(survey->report, FINDING_CHANGED, chain->name, chain->end.sequence + 1,
+                       "records were added after the end that the index names");
     else if (!chain->end.set && !live && survey->index_size && (check->closed || !chain->start.set))
-        find(survey, FINDING_CUT, INDEX_CHAIN, 0, "it lacks the %s of the chain %s",
-             chain->start.set ? "end" : "start", chain->name);
+        report_finding(survey->report, FINDING_CUT, INDEX_CHAIN, 0,
+                       "it lacks the %s of the chain %s", chain->start.set ? "end" : "start",
+                       chain->name);
     else if (!check->closed)
         note_unsealed(survey, check);
     if (check->first)
-        find(survey, FINDING_RETENTION, chain->name, 0,
-             "records 0 to %" PRIu64 " were deleted by retention", check->first - 1);
+        report_finding(survey->report, FINDING_RETENTION, chain->name, 0,
+                       "records 0 to %" PRIu64 " were deleted by retention", check->first - 1);
 }
 
 static bool verify_chain(struct survey *survey, const struct indexed_chain *chain,
@@ -268,8 +222,9 @@ static bool verify_index(struct survey *survey, struct error *err)
 
     if (!survey->index_size) {
         if (!only_first_chains_are_starting(survey))
-            find(survey, FINDING_MISSING, INDEX_CHAIN, 0, "%s",
-                 survey->segments.count ? "the index is missing" : "there is no log here");
+            report_finding(survey->report, FINDING_MISSING, INDEX_CHAIN, 0, "%s",
+                           survey->segments.count ? "the index is missing"
+                                                  : "there is no log here");
         return true;
     }
     if (!check_file(&check, survey->index_fd, survey->index_size, INDEX_FILE, err))
@@ -312,9 +267,9 @@ static bool verify_chains(struct survey *survey, struct error *err)
         if (!verify_chain(survey, &chains[i], err))
             return false;
     if (survey->chains_gone)
-        find(survey, FINDING_RETENTION, INDEX_CHAIN, 0,
-             "retention deleted %" PRIu64 " whole chain%s", survey->chains_gone,
-             survey->chains_gone == 1 ? "" : "s");
+        report_finding(survey->report, FINDING_RETENTION, INDEX_CHAIN, 0,
+                       "retention deleted %" PRIu64 " whole chain%s", survey->chains_gone,
+                       survey->chains_gone == 1 ? "" : "s");
     return true;
 }
 
@@ -376,7 +331,8 @@ static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct 
 
     lines_free(&lines);
     if (!is_log) {
-        find(survey, FINDING_CHANGED, "file", 0, "its first line is not a keysluice audit record");
+        report_finding(survey->report, FINDING_CHANGED, "file", 0,
+                       "its first line is not a keysluice audit record");
         return true;
     }
 

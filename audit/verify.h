@@ -16,17 +16,6 @@ struct verify_request {
     void *context;
 };
 
-struct verify_report {
-    struct arena arena; /* free it, even after a failure */
-    struct finding *findings;
-    size_t finding_count;
-    size_t problems; /* the findings that a sound log never has */
-    uint64_t chains, records;
-};
-
 /* Fails only if it cannot read the log. What it found there is in the report. */
 bool verify_log(const struct verify_request *request, struct verify_report *report,
                 struct error *err);
-
-const char *finding_name(enum finding_kind kind);
-bool finding_is_problem(enum finding_kind kind);
