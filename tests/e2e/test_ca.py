@@ -124,6 +124,19 @@ def test_java_connects_and_keeps_the_users_options(origin, sandbox, home):
     assert result.stdout == "hello!"
 
 
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "SSL_CERT_DIR", None])
+def test_origins_are_verified_against_the_systems_roots(origin, authority, serve, home, variable):
+    del home.config["upstream"]["ca_file"]
+    home.configure()
+    root = home.write("roots/root.pem", authority.path.read_text())
+    home.execute("openssl", "rehash", root.parent)
+    env = {variable: root if variable == "SSL_CERT_FILE" else root.parent} if variable else {}
+
+    answer = serve(allow=[HOST], env=env).client().get(f"https://{HOST}/")
+
+    assert answer.reason == (None if variable else "upstream-tls")
+
+
 def test_unknown_format_lists_the_known(home):
     assert "pem, bundle or java" in home.run("ca", "--format", "der", status=2).stderr
 
@@ -225,7 +238,7 @@ def test_daemon_that_outlives_its_ca_says_what_to_run(origin, serve, home):
     daemon = serve(allow=[HOST])
     assert "the CA expires on" in daemon.process.log
 
-    home.run("ca", "import", *make_ca_ending_in(home, 3))
+    home.run("ca", "import", *make_ca_ending_in(home, 5))
     client = daemon.client()
     assert client.get(f"https://{HOST}/").reason is None
     end = current(home).not_valid_after.replace(tzinfo=datetime.timezone.utc).timestamp()
