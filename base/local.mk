@@ -14,3 +14,4 @@ libkeysluice_a_SOURCES += \
 	base/table.c base/table.h \
 	base/text.c base/text.h \
 	base/wire.c base/wire.h
+unit_tests += tests/unit/base_test

@@ -41,3 +41,4 @@ libkeysluice_a_SOURCES += \
 	proxy/worker.c proxy/worker.h
 
 include proxy/http/h2.mk
+unit_tests += tests/unit/h1_read_test

@@ -1,0 +1,41 @@
+"""The docs name only what exists."""
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_every_test_that_the_docs_cite_exists():
+    sources = "".join(path.read_text() for pattern in ("test_*.py", "*_test.c")
+                      for path in (ROOT / "tests").rglob(pattern))
+    cited = {name for page in PAGES for name in re.findall(r"`(test_\w+)`", page.read_text())}
+
+    assert len(cited) > 20
+    assert {name for name in cited if f" {name}(" not in sources} == set()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    links = [(page, path, anchor) for page in PAGES
+             for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text())]
+
+    def leads_somewhere(page, path, anchor):
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    assert len(links) > 10
+    assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+def test_key_places_in_the_docs_are_those_in_the_code():
+    tables = (ROOT / "proxy/filters/key_places.c").read_text().split("enum {")[0]
+    rows = re.findall(r"^\| (?:headers|query parameters) \|.*",
+                      (ROOT / "docs/traffic.md").read_text(), re.MULTILINE)
+
+    assert len(rows) == 2
+    assert re.findall(r"`([^`]+)`", "".join(rows)) == re.findall(r'SPAN_INIT\("(.+?)"\)', tables)
