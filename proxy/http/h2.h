@@ -73,6 +73,9 @@ struct h2_role {
     /* Frames of the stream were written, or its peer has left. May be NULL. */
     void (*on_progress)(struct h2_stream *stream);
 
+    /* This turn's frames have been written. May be NULL. */
+    void (*on_written)(struct h2_session *session);
+
     /* nghttp2 has closed the stream, or the session has ended. */
     void (*on_gone)(struct h2_stream *stream);
 

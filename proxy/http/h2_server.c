@@ -18,7 +18,6 @@ struct h2_server {
 struct h2_request {
     struct h2_stream stream;
     struct head head;
-    bool malformed;
 };
 
 static struct h2_server *server_of(struct h2_session *session)
@@ -31,19 +30,26 @@ static struct h2_request *request_of(struct h2_stream *stream)
     return CONTAINER_OF(stream, struct h2_request, stream);
 }
 
-/* The GOAWAY tells the client that later streams were not acted on, so none may be from now. */
 static void drain(struct server *base)
 {
     struct h2_server *server = CONTAINER_OF(base, struct h2_server, server);
-    nghttp2_session *nghttp2 = server->session.nghttp2;
 
-    if (server->said_goaway)
-        return;
-    server->refusing = server->said_goaway = true;
-    nghttp2_submit_goaway(nghttp2, NGHTTP2_FLAG_NONE,
-                          nghttp2_session_get_last_proc_stream_id(nghttp2), NGHTTP2_NO_ERROR, NULL,
-                          0);
+    server->refusing = true;
     h2_session_wake(&server->session);
+}
+
+/* The GOAWAY goes behind the refusal that caused it, since some clients read nothing after one. */
+static void on_written(struct h2_session *session)
+{
+    struct h2_server *server = server_of(session);
+
+    if (!server->refusing || server->said_goaway)
+        return;
+    server->said_goaway = true;
+    nghttp2_submit_goaway(session->nghttp2, NGHTTP2_FLAG_NONE,
+                          nghttp2_session_get_last_proc_stream_id(session->nghttp2),
+                          NGHTTP2_NO_ERROR, NULL, 0);
+    h2_session_wake(session);
 }
 
 /* ---- The response ---- */
@@ -119,7 +125,6 @@ static void introduce(struct h2_stream *stream, const struct head *head)
         h2_stream_leave(stream);
 }
 
-/* The GOAWAY follows the refusal, since some clients read nothing after one. */
 static void on_malformed(struct h2_stream *stream, const char *problem, bool too_large)
 {
     struct fault fault = {
@@ -128,8 +133,7 @@ static void on_malformed(struct h2_stream *stream, const char *problem, bool too
         .detail = problem,
     };
 
-    request_of(stream)->malformed = true;
-    server_of(stream->session)->refusing = true;
+    drain(&server_of(stream->session)->server);
     stream_send_abort(&stream->stream, &fault);
 }
 
@@ -177,8 +181,6 @@ static void on_gone(struct h2_stream *stream)
         if (stream->joined && stream->end_written && stream->input == H2_INPUT_ENDED)
             return;
         count_outcome(server, stream);
-        if (request_of(stream)->malformed)
-            drain(&server->server);
     }
     h2_stream_leave(stream);
     stream_close(&stream->stream);
@@ -200,6 +202,7 @@ void h2_serve(struct conn *conn, struct service *service)
         .on_end = on_end,
         .on_malformed = on_malformed,
         .on_progress = on_progress,
+        .on_written = on_written,
         .on_gone = on_gone,
         .on_change = on_change,
     };

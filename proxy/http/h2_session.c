@@ -167,6 +167,8 @@ static void on_turn(struct task *task)
     h2_session_write(session);
     for (struct link *link; (link = list_shift(&session->due));)
         h2_stream_settle(CONTAINER_OF(link, struct h2_stream, due));
+    if (session->role->on_written)
+        session->role->on_written(session);
 
     if (is_flooded(session))
         finish(session, H2_BROKEN);

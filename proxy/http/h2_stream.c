@@ -385,13 +385,11 @@ void h2_stream_data(struct stream *base, struct span bytes)
 void h2_stream_end(struct stream *base, struct fields *trailers)
 {
     struct h2_stream *stream = h2_stream_of(base);
-    struct arena *arena = &stream->arena;
 
     if (!takes_body(stream))
         return;
-    for (size_t i = 0; trailers && i < trailers->count; i++)
-        fields_add(&stream->trailers, arena, arena_copy(arena, trailers->items[i].name),
-                   arena_copy(arena, trailers->items[i].value));
+    if (trailers)
+        stream->trailers = fields_duplicate(trailers, &stream->arena);
     stream->output = H2_OUTPUT_ENDED;
     resume(stream);
 }

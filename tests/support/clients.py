@@ -14,7 +14,7 @@ INGRESSES = ("connect", "absolute", "socks5", "transparent", "run")
 TUNNELS = ("connect", "socks5", "transparent", "run")
 
 # Ways in, for the `ingress` fixture. A name ending in "+h2" speaks HTTP/2 inside TLS.
-EVERY_WAY_IN = INGRESSES
+EVERY_WAY_IN = INGRESSES + tuple(f"{way}+h2" for way in TUNNELS)
 
 
 class Refused(Exception):
