@@ -265,6 +265,14 @@ static bool is_absent(const char *path)
     return lstat(path, &status) != 0 && errno == ENOENT;
 }
 
+bool config_same_words(const char *const *a, size_t a_count, const char *const *b, size_t b_count)
+{
+    for (size_t i = 0; a_count == b_count && i < a_count; i++)
+        if (strcmp(a[i], b[i]) != 0)
+            return false;
+    return a_count == b_count;
+}
+
 bool config_check_rereadable(const char *path, struct error *err)
 {
     struct stat status;

@@ -67,6 +67,8 @@ void config_free(struct config *config); /* NULL is fine */
 
 const struct config_credential *config_credential(const struct config *config, const char *name);
 
+bool config_same_words(const char *const *a, size_t a_count, const char *const *b, size_t b_count);
+
 /* Fails for a file that a reload must not read again. A pipe would be empty the second time, and
  * pass for a file without its `deny` rules. `path` may be NULL. */
 bool config_check_rereadable(const char *path, struct error *err);

@@ -24,27 +24,25 @@ void keeper_send_settings(const struct keeper *keeper, struct channel *channel)
         .leaf_key = secret_reveal(leaf_key_der(keeper->leaf_key)),
         .ca_serial = keeper->ca_serial,
     };
+    struct upstream *upstream = &message.settings.upstream;
 
+    upstream->resolvers_are_systems = upstream->resolver_count == 0;
+    if (upstream->resolvers_are_systems)
+        upstream->resolvers = machine_resolvers(keeper->machine, &upstream->resolver_count);
     send_settings(channel, &message);
-}
-
-void keeper_send_sandboxes(const struct keeper *keeper, struct channel *channel)
-{
-    const struct roster_entry *entry;
-
-    for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
-        roster_send(keeper->roster, entry, keeper->context->config, channel);
 }
 
 static void brief(void *arg, struct channel *channel, int journal)
 {
     const struct keeper *keeper = arg;
+    const struct roster_entry *entry;
 
     keeper_send_settings(keeper, channel);
     if (journal >= 0)
         send_empty(channel, MESSAGE_JOURNAL, journal);
     send_addresses(channel, machine_addresses(keeper->machine));
-    keeper_send_sandboxes(keeper, channel);
+    for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
+        roster_send(keeper->roster, entry, keeper->context->config, channel);
     for (const struct door *door = NULL; (door = doors_next(&keeper->doors, door));)
         send_listener(channel, &door->message, door->fd);
 }
@@ -90,6 +88,16 @@ static void tend_log(struct keeper *keeper)
     keeper->log_is_failing = failing;
 }
 
+static void follow_resolvers(const struct keeper *keeper)
+{
+    struct channel *channel;
+
+    if (keeper->context->config->settings.upstream.resolver_count == 0 &&
+        machine_resolvers_changed(keeper->machine))
+        for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
+            keeper_send_settings(keeper, channel);
+}
+
 static void on_tick(evutil_socket_t fd, short what, void *arg)
 {
     struct keeper *keeper = arg;
@@ -98,6 +106,7 @@ static void on_tick(evutil_socket_t fd, short what, void *arg)
     (void)fd, (void)what;
     supervisor_tick(keeper->supervisor);
     tend_log(keeper);
+    follow_resolvers(keeper);
     if (keeper->admin)
         admin_tick(keeper->admin);
     if (clock_steady_ms() >= keeper->next_ca_check_ms) {

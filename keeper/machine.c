@@ -2,24 +2,88 @@
 
 #include "keeper/timer.h"
 
+#include <ares.h>
 #include <errno.h>
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
     RETRY_MS = 1000,
+    MAX_RESOLVERS = 16,
+    DNS_PORT = 53,
     MAX_NOTICES_A_TURN = 1024,
+};
+
+/* Differs once a file has been written or replaced. */
+struct file_stamp {
+    int64_t device, inode, size, seconds, nanoseconds;
 };
 
 struct machine {
     int fd;
     struct event *notice, *retry;
     struct addresses_message addresses;
+    struct file_stamp resolv_conf;
+    struct endpoint resolvers[MAX_RESOLVERS];
+    size_t resolver_count;
     void (*on_change)(void *arg);
     void *arg;
 };
+
+static struct file_stamp stamp_resolv_conf(void)
+{
+    struct stat status;
+
+    if (stat("/etc/resolv.conf", &status) != 0)
+        return (struct file_stamp){0};
+    return (struct file_stamp){(int64_t)status.st_dev, (int64_t)status.st_ino, status.st_size,
+                               status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
+
+/* c-ares only reads the file here: it sends nothing. */
+static bool list_resolvers(struct machine *machine)
+{
+    struct ares_addr_port_node *first = NULL;
+    struct ares_options options = {0};
+    ares_channel reader;
+
+    if (ares_init_options(&reader, &options, 0) != ARES_SUCCESS)
+        return false;
+
+    bool ok = ares_get_servers_ports(reader, &first) == ARES_SUCCESS;
+    size_t count = 0;
+
+    for (const struct ares_addr_port_node *at = first; at && count < MAX_RESOLVERS; at = at->next) {
+        struct endpoint *resolver = &machine->resolvers[count];
+
+        resolver->port = at->udp_port ? (uint16_t)at->udp_port : DNS_PORT;
+        count += ip_from_bytes(span_at(&at->addr, at->family == AF_INET ? 4 : 16), &resolver->ip);
+    }
+    if (ok)
+        machine->resolver_count = count;
+    ares_free_data(first);
+    ares_destroy(reader);
+    return ok;
+}
+
+bool machine_resolvers_changed(struct machine *machine)
+{
+    struct file_stamp now = stamp_resolv_conf();
+
+    if (memcmp(&now, &machine->resolv_conf, sizeof now) == 0 || !list_resolvers(machine))
+        return false;
+    machine->resolv_conf = now;
+    return true;
+}
+
+struct endpoint *machine_resolvers(struct machine *machine, size_t *count)
+{
+    *count = machine->resolver_count;
+    return machine->resolvers;
+}
 
 static bool list_addresses(struct addresses_message *addresses)
 {
@@ -67,6 +131,7 @@ struct machine *machine_watch(struct event_base *events, void (*on_change)(void 
 
     machine->on_change = on_change;
     machine->arg = arg;
+    machine->resolv_conf = stamp_resolv_conf();
     machine->fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
     if (machine->fd < 0 || bind(machine->fd, (struct sockaddr *)&groups, sizeof groups) != 0 ||
         !list_addresses(&machine->addresses)) {

@@ -1,14 +1,22 @@
-/* keeper/machine.h: this machine's own addresses, which no policy can grant. They are watched,
- * since a laptop or a container host gains new ones while we run. */
+/* keeper/machine.h: what a worker must know of this machine's network and cannot see for itself.
+ * It is watched, since a laptop or a container host changes it while we run. */
 #pragma once
 
 #include "keeper/messages.h"
 
 struct machine;
 
-/* `on_change` is called from the event loop. */
+/* `on_change` is called from the event loop, for the addresses. */
 struct machine *machine_watch(struct event_base *events, void (*on_change)(void *arg), void *arg,
                               struct error *err);
 void machine_free(struct machine *machine); /* NULL is fine */
 
+/* Its own addresses, which no policy can grant. */
 const struct addresses_message *machine_addresses(const struct machine *machine);
+
+/* Whether resolv.conf has changed since the last call, or since the start. One stat. */
+bool machine_resolvers_changed(struct machine *machine);
+
+/* The name servers as of that change; none before the first. A worker reads the file itself until
+ * then, but Landlock's grant does not pass to a file that replaces it. */
+struct endpoint *machine_resolvers(struct machine *machine, size_t *count);

@@ -106,16 +106,23 @@ static bool prepare(struct keeper *keeper, enum reload_scope scope, struct chang
     return false;
 }
 
-static void send_change(const struct keeper *keeper, const struct roster *old,
+/* Only what changed, so that the other sandboxes keep their pools and the worker its pace. */
+static void send_change(const struct keeper *keeper, const struct change *old,
                         struct channel *channel)
 {
+    const struct config *config = keeper->context->config;
     const struct roster_entry *entry;
+    bool same_deny = !old->config || config_same_words(old->config->deny, old->config->deny_count,
+                                                       config->deny, config->deny_count);
 
-    keeper_send_settings(keeper, channel);
-    for (size_t at = 0; (entry = table_next(&old->entries, &at));)
+    if (old->config || old->ca)
+        keeper_send_settings(keeper, channel);
+    for (size_t at = 0; (entry = table_next(&old->roster->entries, &at));)
         if (!roster_find(keeper->roster, entry->spec.name))
             send_number(channel, MESSAGE_SANDBOX_REMOVE, entry->id);
-    keeper_send_sandboxes(keeper, channel);
+    for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
+        if (!same_deny || !roster_has_same(old->roster, keeper->roster, entry))
+            roster_send(keeper->roster, entry, config, channel);
     doors_send_change(&keeper->doors, channel);
 }
 
@@ -123,20 +130,19 @@ static void send_change(const struct keeper *keeper, const struct roster *old,
 static void commit(struct keeper *keeper, struct change *change)
 {
     const struct config *config = keeper->context->config;
-    struct roster *old = keeper->roster;
+    struct change new = *change;
     struct channel *channel;
 
-    keeper->roster = change->roster;
-    change->roster = old;
-    if (change->ca) {
-        ca_free(keeper->ca);
-        keeper->ca = change->ca;
+    change->roster = keeper->roster;
+    keeper->roster = new.roster;
+    if (new.ca) {
+        change->ca = keeper->ca;
+        keeper->ca = new.ca;
         keeper->ca_serial++;
-        change->ca = NULL;
     }
     audit_log_retain(keeper->log, config->retain_bytes, config->retain_ms);
     for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
-        send_change(keeper, old, channel);
+        send_change(keeper, change, channel);
     doors_commit(&keeper->doors);
 }
 

@@ -60,5 +60,9 @@ void roster_variables(const struct roster *roster, const struct roster_entry *en
 const char *roster_token(const struct roster *roster, const struct roster_entry *entry,
                          char out[TOKEN_SIZE]);
 
+/* Whether a worker that has `old` already knows all of `entry`, the config's `deny` apart. */
+bool roster_has_same(const struct roster *old, const struct roster *roster,
+                     const struct roster_entry *entry);
+
 void roster_send(const struct roster *roster, const struct roster_entry *entry,
                  const struct config *config, struct channel *channel);

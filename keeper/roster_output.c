@@ -83,6 +83,40 @@ const char *roster_token(const struct roster *roster, const struct roster_entry 
     return out;
 }
 
+static bool same_credential(const struct held_credential *a, const struct held_credential *b)
+{
+    return strcmp(a->json, b->json) == 0 && a->state == b->state &&
+           (!a->secret || secret_equals(a->secret, secret_reveal(b->secret)));
+}
+
+static bool same_policy(const struct policy_source *a, const struct policy_source *b)
+{
+    return span_eq(span_of(a->name), span_of(b->name)) && span_eq(a->text, b->text) &&
+           config_same_words(a->use, a->use_count, b->use, b->use_count) &&
+           config_same_words(a->allow, a->allow_count, b->allow, b->allow_count);
+}
+
+static struct span sources_of(const struct roster_entry *entry)
+{
+    return span_at(entry->spec.sources, entry->spec.source_count * sizeof *entry->spec.sources);
+}
+
+bool roster_has_same(const struct roster *old, const struct roster *roster,
+                     const struct roster_entry *entry)
+{
+    const struct roster_entry *before = roster_find(old, entry->spec.name);
+
+    if (!before || !secret_equals(old->root_key, secret_reveal(roster->root_key)) ||
+        !same_policy(&before->policy, &entry->policy) ||
+        !span_eq(sources_of(before), sources_of(entry)) ||
+        before->credential_count != entry->credential_count)
+        return false;
+    for (size_t i = 0; i < entry->credential_count; i++)
+        if (!same_credential(before->credentials[i], entry->credentials[i]))
+            return false;
+    return true;
+}
+
 void roster_send(const struct roster *roster, const struct roster_entry *entry,
                  const struct config *config, struct channel *channel)
 {

@@ -50,6 +50,7 @@ static void put_upstream(struct buffer *out, const struct upstream *upstream)
     put_count(out, upstream->resolver_count);
     for (size_t i = 0; i < upstream->resolver_count; i++)
         put_endpoint(out, &upstream->resolvers[i]);
+    wire_put_u8(out, upstream->resolvers_are_systems);
     put_proxy(out, &upstream->proxy);
 }
 
@@ -66,6 +67,7 @@ static void get_upstream(struct wire_reader *in, struct arena *arena, struct ups
     upstream->resolvers = arena_alloc(arena, upstream->resolver_count, sizeof *upstream->resolvers);
     for (size_t i = 0; i < upstream->resolver_count; i++)
         upstream->resolvers[i] = get_endpoint(in);
+    upstream->resolvers_are_systems = wire_get_u8(in);
     get_proxy(in, arena, &upstream->proxy);
 }
 

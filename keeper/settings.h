@@ -57,6 +57,7 @@ struct upstream {
     size_t pin_count;
     struct endpoint *resolvers; /* each with a port; none means the system's */
     size_t resolver_count;
+    bool resolvers_are_systems; /* the keeper read them, so /etc/hosts still comes first */
     struct upstream_proxy proxy;
 };
 

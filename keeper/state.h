@@ -31,7 +31,6 @@ struct keeper {
 bool keeper_prepare_doors(struct keeper *keeper, struct error *err);
 
 void keeper_send_settings(const struct keeper *keeper, struct channel *channel);
-void keeper_send_sandboxes(const struct keeper *keeper, struct channel *channel);
 
 /* The vault's CA, for the caller to free, unless it has expired. Warns if it soon will. */
 struct ca *keeper_load_ca(const struct keeper *keeper, struct error *err);

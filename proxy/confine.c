@@ -4,19 +4,11 @@
 #include "proxy/confine_layers.h"
 
 #include <linux/capability.h>
-#include <openssl/ssl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
-
-/* Libraries read these files on first use, which would come too late. */
-static void load_lazy_files(void)
-{
-    OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL);
-    tzset();
-}
 
 /* The usual soft limit of 1024 is far below `limits.connections`, and this is the last chance. */
 static void raise_descriptor_limit(void)
@@ -57,7 +49,7 @@ static bool apply(bool (*layer)(struct error *), bool best_effort, struct error 
 
 bool confine_worker(bool best_effort, struct error *err)
 {
-    load_lazy_files();
+    tzset(); /* libc would read its file on first use, which is too late */
     raise_descriptor_limit();
     return drop_privileges(err) && apply(confine_files, best_effort, err) &&
            apply(confine_calls, best_effort, err);

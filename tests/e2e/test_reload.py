@@ -234,3 +234,26 @@ def test_pipe_is_not_read_again_as_an_empty_file(origin, home, flag):
     home.start("bash", "-c", script).wait_for_log("keysluice: ready")
 
     assert "not a regular file" in home.run("reload", status=1).stderr
+
+
+def test_new_deny_rule_or_source_reaches_an_unchanged_policy(serve, home, policy, judge):
+    home.configure(sandboxes={"ci": {"policy": str(policy), "source": "127.1.0.1"}})
+    client = serve().client("absolute", "ci", token=None, source="127.1.0.2")
+
+    home.configure(sandboxes={"ci": {"source": "127.1.0.2"}})
+    home.run("reload")
+    assert judge(client, OLD) == "ok"
+
+    home.configure(deny=["old.example.test"])
+    home.run("reload")
+    assert judge(client, OLD) == "denied-by-rule"
+
+
+def test_secret_of_another_sandbox_costs_no_connection(origin, serve, home, policy, judge):
+    client = serve(policy=policy).client()
+    assert judge(client, OLD) == "ok"
+
+    home.secret("billing", "the-second-value-0123456789")
+
+    assert judge(client, OLD) == "ok"
+    assert origin.connections == 1

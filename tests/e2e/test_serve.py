@@ -1,5 +1,6 @@
 """The daemon's life: starting, `env`, the admin socket, a worker's death, and stopping."""
 
+import contextlib
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import KEY, TIMEOUT, wait_for
+from support import KEY, TIMEOUT, assert_refusal, dns, isolation, kernel, wait_for
 from support.product import PROXY_ADDRESS, Daemon
 
 API = "https://api.example.test/"
@@ -235,6 +236,7 @@ def test_sigterm_lets_an_open_request_finish(serve, home, held_request):
     release.set()
 
     assert connection.read().body == "late"
+    connection.wire.cut()
     assert daemon.process.wait(TIMEOUT) == 0
     assert home.record(path="/slow")["reason"] == "ok"
     assert not (home.path / "admin.sock").exists()
@@ -272,3 +274,41 @@ def test_thousands_of_sandboxes(origin, serve, home):
 
     assert daemon.client(name="s0", token=None, source="127.1.7.249").get(API).body == "ok"
     assert home.record(path="/")["sandbox"] == "s1999"
+
+
+def test_replaced_resolv_conf_reaches_the_confined_worker(serve, home, resolver, cleanup):
+    client = serve(allow=["far.test"]).client()
+    assert_refusal(client.get("https://far.test/"), "upstream-dns")
+    assert resolver.names == {"far.test"}
+
+    second = cleanup.enter_context(contextlib.closing(dns.Resolver(("127.0.0.54", 53))))
+    isolation.mount(home.write("resolv.conf", "nameserver 127.0.0.54\n"), "/etc/resolv.conf",
+                    flags=isolation.MS_BIND)
+    cleanup.callback(isolation.call, "umount2", b"/etc/resolv.conf", 0)
+
+    wait_for(lambda: client.get("https://far.test/") and second.names, "the new name server")
+
+
+def test_address_gained_later_is_this_machines_too(serve, listen, resolver):
+    canary = listen(443, lambda wire: None, address="0.0.0.0")
+    daemon = serve(policy={"allow": [{"host": "far.test", "addresses": "10.77.0.0/24"}]})
+    client = daemon.client()
+    resolver.on("far.test", ["10.77.0.9"])
+
+    isolation.ip("address add 10.77.0.9/32 dev lo")
+    daemon.home.run("reload")  # It returns after the worker has all earlier news too.
+
+    assert_refusal(client.get("https://far.test/"), "non-public-address")
+    assert canary.wires == []
+
+
+def test_kernel_without_landlock_is_refused_unless_the_config_accepts_it(origin, home):
+    argv = [*kernel.NO_LANDLOCK, home.binary, "serve", "--allow", "**"]
+
+    said = home.execute(*argv, status=1).stderr
+    assert said.count("Landlock") == 1 and "best-effort" in said and "ready" not in said
+
+    home.configure(confinement="best-effort")
+    daemon = home.start(*argv)
+    daemon.wait_for_log("keysluice: ready")
+    assert "warning: cannot confine the worker without Landlock" in daemon.log
