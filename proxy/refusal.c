@@ -92,6 +92,17 @@ static enum grpc_status grpc_status_of(unsigned status)
     return status >= 500 ? GRPC_UNAVAILABLE : GRPC_PERMISSION_DENIED;
 }
 
+/* Clients decode only what gRPC says must be encoded, so encoding more would show. */
+static void write_grpc_message(struct buffer *out, struct span text)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        if (text.ptr[i] >= ' ' && text.ptr[i] <= '~' && text.ptr[i] != '%')
+            buffer_add_byte(out, text.ptr[i]);
+        else
+            text_percent_encode(out, span_at(text.ptr + i, 1));
+    }
+}
+
 /* gRPC's "trailers-only" response. */
 static struct head grpc_head(const struct refusal *refusal, struct arena *arena,
                              struct buffer *text)
@@ -100,7 +111,7 @@ static struct head grpc_head(const struct refusal *refusal, struct arena *arena,
 
     head.status = 200;
     head.phrase = SPAN("OK");
-    text_percent_encode(text, whole_message(refusal, arena));
+    write_grpc_message(text, whole_message(refusal, arena));
     add(&head, "Content-Type", "application/grpc");
     add(&head, "grpc-status", arena_format(arena, "%d", grpc_status_of(refusal->status)));
     add(&head, "grpc-message", buffer_string(text));

@@ -53,7 +53,8 @@ static bool apply_settings(struct worker *worker, struct message *message, struc
     leaves_set_issuer(&worker->leaves, news.ca_serial);
     resolver_release(worker->dialer.resolver);
     worker->dialer.resolver =
-        resolver_new(&worker->loop, upstream->resolvers, upstream->resolver_count);
+        resolver_new(&worker->loop, upstream->resolvers, upstream->resolver_count,
+                     upstream->resolver_count == 0 || upstream->resolvers_are_systems);
     for_each_sandbox(worker, clear_pool); /* they were dialled and verified by the old settings */
     if (!worker->configured)
         worker->configured = confine_worker(worker->settings.best_effort_confinement, err);

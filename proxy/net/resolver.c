@@ -12,6 +12,7 @@ struct resolver {
     struct loop *loop;
     ares_channel channel;
     struct ares_addr_port_node *servers;
+    bool reads_hosts_file;
     struct link sockets;
     struct timer timer;
     struct task release;
@@ -92,7 +93,7 @@ static int open_channel(struct resolver *resolver)
         .sock_state_cb_data = resolver,
     };
     int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_DOMAINS |
-                ARES_OPT_SOCK_STATE_CB | (resolver->servers ? ARES_OPT_LOOKUPS : 0);
+                ARES_OPT_SOCK_STATE_CB | (resolver->reads_hosts_file ? 0 : ARES_OPT_LOOKUPS);
     ares_channel channel;
     int status = ares_init_options(&channel, &options, given);
 
@@ -107,12 +108,14 @@ static int open_channel(struct resolver *resolver)
     return status;
 }
 
-struct resolver *resolver_new(struct loop *loop, const struct endpoint *servers, size_t count)
+struct resolver *resolver_new(struct loop *loop, const struct endpoint *servers, size_t count,
+                              bool reads_hosts_file)
 {
     struct resolver *resolver = xcalloc(1, sizeof *resolver);
 
     resolver->loop = loop;
     resolver->users = 1;
+    resolver->reads_hosts_file = reads_hosts_file;
     list_init(&resolver->sockets);
     timer_init(&resolver->timer, loop, on_timer);
     if (count)

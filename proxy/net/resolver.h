@@ -16,8 +16,9 @@ struct addresses {
 struct resolver;
 struct lookup;
 
-/* With no `servers`, it uses the system's, and /etc/hosts. It reads nothing until a lookup. */
-struct resolver *resolver_new(struct loop *loop, const struct endpoint *servers, size_t count);
+/* With no `servers`, it uses the system's. It reads no file until a lookup. */
+struct resolver *resolver_new(struct loop *loop, const struct endpoint *servers, size_t count,
+                              bool reads_hosts_file);
 
 /* It goes once the lookups still wanted are answered. NULL is fine. */
 void resolver_release(struct resolver *resolver);
