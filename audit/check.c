@@ -94,7 +94,9 @@ static void seek_wanted(struct check *check, const struct sealed_line *line)
 {
     struct finding *finding = &check->finding;
 
-    if (line->sequence == check->next) {
+    if (line->sequence == check->next && check->found_instead < check->next) {
+        check->out_of_order = false; /* a repeat, as was said */
+    } else if (line->sequence == check->next) {
         finding->kind = FINDING_REORDERED;
         snprintf(finding->text, sizeof finding->text,
                  "record %" PRIu64 " stands where record %" PRIu64 " belongs", check->found_instead,
