@@ -17,9 +17,9 @@ OCSF = Path(__file__).resolve().parents[2] / "../shared/data/ocsf-1.8.0"
 
 @pytest.fixture(scope="module")
 def schema():
-    root = Path(os.environ.get("OCSF_SCHEMA") or OCSF)
+    root = Path(os.environ.get("KEYSLUICE_TEST_OCSF") or OCSF)
     if not root.is_dir():
-        pytest.skip("no OCSF definitions: set OCSF_SCHEMA to a checkout of ocsf-schema 1.8.0")
+        pytest.skip("no OCSF definitions: set KEYSLUICE_TEST_OCSF to a copy of ocsf-schema 1.8.0")
     return Schema(root)
 
 

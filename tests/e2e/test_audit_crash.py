@@ -11,7 +11,7 @@ from collections import Counter
 from support import Refused, assert_refusal, wait_for
 
 API = "https://api.example.test"
-KILLS = int(os.environ.get("KEYSLUICE_KILLS", "12"))
+KILLS = int(os.environ.get("KEYSLUICE_TEST_KILLS", "12"))
 
 
 def kill(pids):
@@ -70,7 +70,7 @@ def test_a_torn_index_does_not_stop_a_start(home):
 
 
 def test_random_kills_under_load_lose_no_request(origin, serve, home):
-    """KEYSLUICE_KILLS=100 makes it thorough."""
+    """KEYSLUICE_TEST_KILLS=100 makes it thorough."""
     chance = random.Random(7)
 
     def load(client, name):
