@@ -142,7 +142,7 @@ def test_http1_origin_is_translated(serve, origin):
     assert answer.trailers.pairs == [("x-sum", "down")]
 
 
-@pytest.mark.parametrize("length", [[], [("content-length", "2")]])
+@pytest.mark.parametrize("length", [[], [("content-length", "2"), ("trailer", "grpc-status")]])
 def test_http1_client_is_translated(serve, far, length):
     client = serve(allow=HOST).client().connect(f"https://{HOST}")
 
