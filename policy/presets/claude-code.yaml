@@ -16,3 +16,9 @@ with_key:
       - /api/claude_cli/bootstrap
       - /api/claude_code/settings
       - /api/claude_code/policy_limits
+# On its first start at a terminal, Claude Code gives up unless this answers.
+without_key:
+  - host: platform.claude.com
+    methods: GET
+    paths: /v1/oauth/hello
+    websocket: false

@@ -48,7 +48,7 @@ def node_at_least(tools):
 
 @pytest.fixture(autouse=True)
 def account(home, scratch):
-    """ssh, Java and Chromium look the home directory up, and do not go by $HOME."""
+    """ssh and its server look the home directory up, and do not go by $HOME."""
     passwd = scratch / "etc/passwd"
     entry = r"^((?:tester|root):(?:[^:]*:){4})[^:]*"
     passwd.write_text(re.sub(entry, rf"\g<1>{home.root}", passwd.read_text(), flags=re.M))

@@ -8,7 +8,8 @@ import threading
 
 from support import KEY, ORIGIN_IP, TIMEOUT, Reply
 
-HOSTS = ("api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com")
+HOSTS = ("api.anthropic.com", "platform.claude.com", "api.openai.com",
+         "generativelanguage.googleapis.com")
 PIECES = ("Hello from", " the stand-in")
 ANSWER = "".join(PIECES)
 
@@ -93,6 +94,8 @@ class Models:
         self._origin = origin
         home.configure(upstream={"resolve": dict.fromkeys(HOSTS, ORIGIN_IP)})
         origin.on("*", self._answer)
+        for path in ("/api/hello", "/v1/oauth/hello"):
+            origin.on(path, {"message": "hello"})
 
     def use_websocket(self):
         """Makes OpenAI's Responses API a WebSocket. Otherwise an upgrade is declined."""

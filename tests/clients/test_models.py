@@ -1,9 +1,11 @@
 """Model SDKs and agents, with nothing but a preset, and the key in the caller's environment."""
 
+import contextlib
 import subprocess
 
 import pytest
 from support import KEY
+from support.terminal import Terminal
 
 from .models import ANSWER, PIECES, Models
 
@@ -45,18 +47,37 @@ def finish_prompt(models, sandbox, home):
     return run
 
 
-@pytest.mark.parametrize("preset, variable", [("anthropic", "ANTHROPIC_API_KEY"),
-                                              ("claude-code", "CLAUDE_CODE_OAUTH_TOKEN")])
-def test_claude_code(finish_prompt, origin, tools, preset, variable):
-    # The package's install script would link this to .bin/claude.
-    claude = min(tools.glob("node_modules/@anthropic-ai/claude-code-linux-*/claude"),
-                 key=lambda path: "musl" in path.parent.name)
+@pytest.fixture
+def claude(tools):
+    """The package's install script would link this to .bin/claude."""
+    return min(tools.glob("node_modules/@anthropic-ai/claude-code-linux-*/claude"),
+               key=lambda path: "musl" in path.parent.name)
 
+
+with_either_login = pytest.mark.parametrize(
+    "preset, variable",
+    [("anthropic", "ANTHROPIC_API_KEY"), ("claude-code", "CLAUDE_CODE_OAUTH_TOKEN")])
+
+
+@with_either_login
+def test_claude_code(finish_prompt, origin, claude, preset, variable):
     finish_prompt(preset, variable, claude, "-p")
 
     reached = {request.path for request in origin.requests}
     assert {"/api/claude_code/settings", "/api/claude_code/policy_limits"} <= reached
     assert not [path for path in reached if "event_logging" in path]
+
+
+@with_either_login
+def test_claude_code_passes_its_first_connection_check(models, origin, home, claude, preset,
+                                                       variable):
+    argv = [home.binary, "run", "--use", preset, "--", claude]
+
+    with contextlib.closing(Terminal(home, *argv, env={variable: KEY})) as terminal:
+        assert terminal.expect("started|Unable")[0] == "started"
+
+    check, = (request for request in origin.requests if request.sni == "platform.claude.com")
+    assert KEY not in repr(check)
 
 
 @pytest.mark.parametrize("transport", ["websocket", "events"])
