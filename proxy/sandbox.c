@@ -80,6 +80,7 @@ static struct sandbox *add_sandbox(struct sandboxes *all, const struct sandbox_m
     sandbox->name = xstrdup(message->name);
     list_init(&sandbox->clients);
     list_init(&sandbox->passages);
+    list_init(&sandbox->scouts);
     pool_init(&sandbox->pool);
     names_init(&sandbox->names);
     table_put(&all->by_id, id_key(&sandbox->id), sandbox);

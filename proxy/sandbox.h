@@ -32,6 +32,7 @@ struct sandbox {
     struct link clients, passages;
     size_t client_count;
     struct pool pool;
+    struct link scouts; /* fetches whose dial others may share */
     struct names names;
     struct rates rates;
 

@@ -89,6 +89,8 @@ static void on_response_head(struct stream *stream, struct head *head)
     h1_write_status(out, head);
     if (head->status == 101)
         upgrade(server);
+    if (head->has_body && h1->in.head.accepts_trailers && !h1->in.old_version)
+        head->has_length = false; /* so that it goes in chunks, which trailers can follow */
     /* HTTP/2 can end a response with its head and no length, which here would mean "until close".
      */
     if (!head->has_body && !head->has_length && response_has_body(h1->in.head.method, head->status))

@@ -6,6 +6,8 @@
 
 enum {
     MAX_KEPT_FOR_RESEND = 64 << 10,
+    SCOUT_WAIT_MS = 1000,
+    SCOUTS_LOOKED_AT = 16,
 };
 
 struct fetch {
@@ -14,6 +16,12 @@ struct fetch {
     struct worker *worker;
     struct dial_order order;
     struct dial *dial;
+
+    /* A burst to an origin that may speak HTTP/2 needs one connection, so one fetch dials as a
+     * scout and the rest wait to see what it finds. */
+    struct link company; /* among the sandbox's scouts, or among a scout's followers */
+    struct link followers;
+    bool has_followed;
 
     /* The request so far, while it has not been sent or may be sent again. */
     struct head *head;
@@ -49,10 +57,29 @@ static void on_release(struct task *task)
     free(fetch);
 }
 
+static void find_connection(struct fetch *fetch);
+
+static void on_turn_to_go(struct task *task)
+{
+    find_connection(CONTAINER_OF(task, struct fetch, task));
+}
+
+static void part_company(struct fetch *fetch)
+{
+    link_remove(&fetch->company);
+    for (struct link *link; (link = list_shift(&fetch->followers));) {
+        struct fetch *follower = CONTAINER_OF(link, struct fetch, company);
+
+        timer_stop(&follower->patience);
+        loop_defer(&fetch->worker->loop, PHASE_WORK, &follower->task, on_turn_to_go);
+    }
+}
+
 static void finish(struct fetch *fetch)
 {
     dial_cancel(fetch->dial);
     fetch->dial = NULL;
+    part_company(fetch);
     timer_stop(&fetch->patience);
     task_cancel(&fetch->task);
     loop_defer(&fetch->worker->loop, PHASE_FREE, &fetch->task, on_release);
@@ -75,9 +102,15 @@ static void wait_for_answer(struct fetch *fetch)
 
 static void on_patience_out(struct timer *timer)
 {
-    give_up(CONTAINER_OF(timer, struct fetch, patience),
-            &(struct fault){.reason = REASON_UPSTREAM_TIMEOUT,
-                            .detail = "no answer within limits.response_timeout"});
+    struct fetch *fetch = CONTAINER_OF(timer, struct fetch, patience);
+
+    if (!stream_is_open(&fetch->origin_side)) { /* it was waiting for a scout */
+        link_remove(&fetch->company);
+        find_connection(fetch);
+        return;
+    }
+    give_up(fetch, &(struct fault){.reason = REASON_UPSTREAM_TIMEOUT,
+                                   .detail = "no answer within limits.response_timeout"});
 }
 
 /* ---- Getting a connection ---- */
@@ -112,6 +145,7 @@ static void on_dialled(void *argument, const struct dialled *dialled)
     struct fetch *fetch = argument;
 
     fetch->dial = NULL;
+    part_company(fetch);
     if (admits(fetch, &dialled->destination)) { /* again: a reload may have come between */
         send_over(fetch, pool_add(&fetch->passage->sandbox->pool, &fetch->order, dialled,
                                   &fetch->worker->settings));
@@ -121,15 +155,44 @@ static void on_dialled(void *argument, const struct dialled *dialled)
     }
 }
 
-/* A second try takes a new connection: the other pooled ones are likely to be dead too. */
+static struct fetch *find_scout(const struct fetch *fetch)
+{
+    const struct link *scouts = &fetch->passage->sandbox->scouts;
+    struct link *at = scouts->previous;
+
+    for (size_t i = 0; at != scouts && i < SCOUTS_LOOKED_AT; i++, at = at->previous) {
+        struct fetch *scout = CONTAINER_OF(at, struct fetch, company);
+
+        if (scout->order.port == fetch->order.port &&
+            host_equal(scout->order.host, fetch->order.host))
+            return scout;
+    }
+    return NULL;
+}
+
+/* A second try wants a new connection: the other pooled ones are likely to be dead too. */
 static void find_connection(struct fetch *fetch)
 {
-    const struct berth *berth = pool_find(&fetch->passage->sandbox->pool, &fetch->order);
+    struct sandbox *sandbox = fetch->passage->sandbox;
+    const struct berth *berth = pool_find(&sandbox->pool, &fetch->order);
 
-    if (berth && !fetch->resent)
+    if (berth && (!fetch->resent || (fetch->has_followed && berth->h2))) {
         send_over(fetch, berth);
-    else
-        fetch->dial = dial_start(&fetch->worker->dialer, &fetch->order);
+        return;
+    }
+
+    bool may_share = !fetch->has_followed && !pool_expects_h1(&sandbox->pool, &fetch->order);
+    struct fetch *scout = may_share ? find_scout(fetch) : NULL;
+
+    if (scout) {
+        fetch->has_followed = true;
+        list_append(&scout->followers, &fetch->company);
+        timer_start(&fetch->patience, SCOUT_WAIT_MS);
+        return;
+    }
+    if (may_share)
+        list_append(&sandbox->scouts, &fetch->company);
+    fetch->dial = dial_start(&fetch->worker->dialer, &fetch->order);
 }
 
 /* ---- The request ---- */
@@ -252,6 +315,8 @@ static void on_origin_abort(struct stream *stream, const struct fault *fault)
         return;
     }
     fetch->resent = true;
+    fetch->has_followed = false;
+    timer_stop(&fetch->patience);
     stream_close(&fetch->origin_side);
     find_connection(fetch);
 }
@@ -279,6 +344,7 @@ void fetch_open(struct stream *peer, struct passage *passage)
     fetch->passage = passage;
     fetch->worker = passage->client->worker;
     fetch->keeping = true;
+    list_init(&fetch->followers);
     timer_init(&fetch->patience, &fetch->worker->loop, on_patience_out);
     stream_join(&fetch->client_side, peer);
 }

@@ -12,6 +12,7 @@ struct route {
     struct link roomy, full; /* its berths; the last used is last */
     struct link in_bare;
     SSL_SESSION *session;
+    bool chose_h1;
     size_t key_len;
     char key[];
 };
@@ -152,6 +153,14 @@ struct berth *pool_find(struct pool *pool, struct dial_order *order)
     return NULL;
 }
 
+bool pool_expects_h1(const struct pool *pool, const struct dial_order *order)
+{
+    char key[KEY_SIZE];
+    const struct route *route = table_get(&pool->routes, key_of(order, key));
+
+    return order->purpose != DIAL_HTTPS || (route && route->chose_h1);
+}
+
 static struct route *route_for(struct pool *pool, const struct dial_order *order)
 {
     char bytes[KEY_SIZE];
@@ -185,6 +194,8 @@ struct berth *pool_add(struct pool *pool, const struct dial_order *order,
     berth->conn = dialled->conn;
     berth->h2 = tls_chose_h2(dialled->conn);
     berth->route = route_for(pool, order);
+    if (order->purpose == DIAL_HTTPS)
+        berth->route->chose_h1 = !berth->h2;
     list_append(&berth->route->roomy, &berth->in_route);
     berth->carrier = berth->h2 ? h2_carry(dialled->conn, &settings->limits, &berth->watch)
                                : h1_carry(dialled->conn, &settings->limits, &berth->watch,

@@ -37,6 +37,10 @@ void pool_clear(struct pool *pool);
  * the order's session, borrowed until the pool next changes. */
 struct berth *pool_find(struct pool *pool, struct dial_order *order);
 
+/* Whether the last connection for such an order spoke HTTP/1, so that a new one serves one request.
+ */
+bool pool_expects_h1(const struct pool *pool, const struct dial_order *order);
+
 /* Adds the connection that `order` led to. It has room. */
 struct berth *pool_add(struct pool *pool, const struct dial_order *order,
                        const struct dialled *dialled, const struct settings *settings);
