@@ -94,6 +94,7 @@ static bool hold_signals(struct daemon *daemon, struct error *err)
 {
     sigset_t handled;
 
+    signal(SIGCHLD, SIG_DFL); /* were it ignored, a worker's end would go unseen */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     sigemptyset(&handled);

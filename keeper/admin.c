@@ -134,7 +134,7 @@ void admin_close(struct admin *admin)
 {
     if (!admin)
         return;
-    if (admin->server) {
+    if (admin->path && admin->server) {
         unlink(admin->path);
         evhttp_free(admin->server);
     }

@@ -2,6 +2,8 @@
 #include "base/say.h"
 #include "keeper/state.h"
 
+#include <stdlib.h>
+
 struct change {
     struct config *config; /* NULL where the old one stays, as with `ca` */
     struct ca *ca;
@@ -31,18 +33,38 @@ static const char *needs_restart(const struct config *old, const struct config *
     return NULL;
 }
 
-/* `run` hid the files that held secrets when it started, and cannot hide another now. */
-static bool check_nothing_new_to_hide(const struct config *old, const struct config *new,
-                                      struct error *err)
+/* Whether the sandbox of a `run` can get at `path`, which the config named as `before` until now.
+ */
+static bool is_newly_exposed(const char *home, const char *before, const char *path)
+{
+    if (!path || same_text(before, path))
+        return false;
+
+    char *real_home = realpath(home, NULL), *real = realpath(path, NULL);
+    bool in_home = real_home && real && span_starts(span_of(real), span_of(real_home)) &&
+                   real[strlen(real_home)] == '/';
+
+    free(real_home);
+    free(real);
+    return !in_home;
+}
+
+/* `run` hid the key files and guarded the roots when it started, and cannot do so for more now. */
+static bool check_nothing_new_to_guard(const struct context *context, const struct config *new,
+                                       struct error *err)
 {
     for (size_t i = 0; i < new->credential_count; i++) {
         const struct config_credential *now = &new->credentials[i];
-        const struct config_credential *before = config_credential(old, now->fields->name);
+        const struct config_credential *before =
+            config_credential(context->config, now->fields->name);
 
-        if (now->from_file && !(before && same_text(before->from_file, now->from_file)))
+        if (is_newly_exposed(context->home, before ? before->from_file : NULL, now->from_file))
             return fail(err, "the sandbox could read %s, the new file of %s; start `run` again",
                         now->from_file, now->fields->name);
     }
+    if (is_newly_exposed(context->home, context->config->ca_path, new->ca_path))
+        return fail(err, "the sandbox could change %s, the new ca_file; start `run` again",
+                    new->ca_path);
     return true;
 }
 
@@ -61,7 +83,7 @@ static bool prepare_config(const struct keeper *keeper, struct change *change, s
     if (key)
         return fail(err, "`%s` cannot change while keysluice runs; restart it, or undo that", key);
     return keeper->options.role != KEEPER_RUN ||
-           check_nothing_new_to_hide(context->config, change->config, err);
+           check_nothing_new_to_guard(context, change->config, err);
 }
 
 /* The sandbox of a `run` trusts the CA that it started with. */

@@ -190,6 +190,16 @@ def test_run_refuses_a_key_file_that_it_did_not_hide(sandbox, home):
     home.configure(credentials={"late": {"hosts": "a.example.test", "from": {"file": str(key)}}})
 
     assert "could read" in home.run("reload", status=1).stderr
+    home.configure(credentials={"late": {"from": {"file": str(key.rename(home.path / "k"))}}})
+    home.run("reload")
+
+
+def test_run_refuses_roots_that_it_did_not_guard(sandbox, home, authority):
+    sandbox(use=["billing"]).client()
+
+    home.configure(upstream={"ca_file": str(home.write("roots.pem", authority.path.read_text()))})
+
+    assert "could change" in home.run("reload", status=1).stderr
 
 
 def test_new_ca_reaches_the_daemon_and_not_a_run(origin, serve, sandbox, home):

@@ -237,7 +237,7 @@ static void test_privileges_are_gone(void **state)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {{0}};
-    int ready[2], done[2];
+    int ready[2] = {-1, -1}, done[2] = {-1, -1};
     char byte = 0;
     struct error err;
 
