@@ -55,3 +55,5 @@ unit_tests += \
 	tests/unit/policy_path_test \
 	tests/unit/policy_preset_test
 EXTRA_DIST += tests/unit/policy_support.h
+
+include policy/content.mk
