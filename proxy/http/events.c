@@ -77,7 +77,7 @@ static bool take_event(struct event_reader *reader, struct span *input)
 
         reader->in_line = len > 0;
         reader->after_cr = c == '\r' && !span_starts(*input, SPAN("\r\n"));
-        *input = span_skip(*input, len ? len : 1 + (c == '\r' && !reader->after_cr));
+        *input = span_skip(*input, size_max(len, c == '\r' && !reader->after_cr ? 2 : 1));
         if (blank)
             return true;
     }
