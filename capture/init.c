@@ -89,14 +89,28 @@ static void read_signals(struct init *init)
     }
 }
 
+/* Stop and continue signals discard each other while pending. So if the group was sent any of them,
+ * our copy of an earlier one may be gone, and passing that on would undo the later one. */
+static bool group_got(const struct init *init, int signal)
+{
+    static const int rivals[] = {SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
+    bool is_rival = false, saw_rival = false;
+
+    for (size_t i = 0; i < COUNT_OF(rivals); i++) {
+        is_rival |= signal == rivals[i];
+        saw_rival |= init->seen[rivals[i]] > 0;
+    }
+    return is_rival ? saw_rival : init->seen[signal] > 0;
+}
+
 /* A command in `run`'s group already has what was sent to that group. */
 static void pass_signal(const struct init *init, int signal)
 {
     pid_t group = getpgid(init->command); /* zero for `run`'s, whose leader is outside */
 
-    if (group > 0 && (init->seen[signal] || signal == SIGCONT))
+    if (group > 0 && (group_got(init, signal) || signal == SIGCONT))
         kill(-group, signal);
-    else if (!init->seen[signal])
+    else if (!group_got(init, signal))
         kill(init->command, signal);
 }
 

@@ -8,19 +8,24 @@ from support import TIMEOUT
 from support.product import PYTHON
 from support.terminal import CTRL_C, CTRL_Z, Terminal
 
+# It waits in select, since a blocking read would delay a handler, and could take what is typed
+# for the shell just after Ctrl-Z.
 ECHO = """
-import os, signal, sys
+import os, select, signal, sys
 def say(text):
     os.write(1, f"{text}\\n".encode())
 signal.signal(signal.SIGINT, lambda *_: say("interrupted"))
 signal.signal(signal.SIGWINCH, lambda *_: say(f"{os.get_terminal_size(0).columns} columns"))
 say("ready")
-for line in sys.stdin:
-    if line == "quit\\n":
-        sys.exit(7)
-    say("got " + line.strip())
+while True:
+    if select.select([0], [], [], 0.02)[0]:
+        line = os.read(0, 100).decode()
+        if line in ("quit\\n", ""):
+            sys.exit(7)
+        say("got " + line.strip())
 """
 
+READ_ONCE = "read typed; echo got $typed; exit 7"
 RUN_ECHO = f"keysluice run -- {PYTHON} echo.py"
 JOBS = {
     "alone": RUN_ECHO,
@@ -55,7 +60,7 @@ def job(request, shell):
 
 def answers(terminal, word):
     terminal.enter(word)
-    return terminal.expect(r"got (.*)\n")[1] == word
+    return terminal.expect(r"got (\w.*)\n")[1] == word
 
 
 def ends_with_its_status(shell):
@@ -99,14 +104,14 @@ def test_ctrl_c_ends_a_command_with_130(shell):
 
 
 def test_background_job_stops_for_input_until_fg(shell):
-    shell.enter(RUN_ECHO + " &")
-    shell.expect(r"Stopped.*echo\.py.*\n")
+    shell.enter(f"keysluice run -- sh -c '{READ_ONCE}' &")
+    shell.expect(r"Stopped.*exit 7.*\n")
 
     shell.enter("fg")
-    shell.expect(r"echo\.py.*\n")
+    shell.expect(r"exit 7.*\n")
 
     assert answers(shell, "now")
-    assert ends_with_its_status(shell)
+    assert shell.expect(r"\[(\d+)\] outer> ")[1] == "7"
 
 
 def test_running_background_job_gets_the_terminal_from_fg(shell, home):
