@@ -160,6 +160,8 @@ static bool check_kept(const struct view *view, const struct layer *kept, struct
 {
     const char *what = strcmp(kept->path, view->cwd) ? "the exposed path" : "the working directory";
 
+    if (path_is_within(kept->path, "/proc"))
+        return fail(err, "%s is in /proc, of which the sandbox has its own; use another", what);
     if (strcmp(kept->path, "/run") == 0)
         return fail(err, "%s is /run, which is private to the sandbox; use a path below it", what);
     for (size_t i = 0; i < view->count; i++) {

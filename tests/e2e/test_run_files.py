@@ -107,6 +107,11 @@ def test_own_state_cannot_be_exposed(sandbox, home):
     assert "the working directory" in entered.stderr
 
 
+@pytest.mark.parametrize("cwd", ["/run", "/proc", "/proc/sys"])
+def test_working_directory_does_not_keep_the_hosts_run_or_proc(sandbox, cwd):
+    assert "the working directory is" in sandbox().run("true", status=125, cwd=cwd).stderr
+
+
 @both_users
 def test_policy_and_config_cannot_be_changed_or_swapped(sandbox, home):
     home.write("deep/er/policy.yaml", "allow: [example.test]\n")
