@@ -41,4 +41,5 @@ libkeysluice_a_SOURCES += \
 	proxy/worker.c proxy/worker.h
 
 include proxy/http/h2.mk
+include proxy/mask/mask.mk
 unit_tests += tests/unit/h1_read_test
