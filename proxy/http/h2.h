@@ -88,7 +88,7 @@ struct h2_session {
     const struct h2_role *role;
     const struct limits *limits;
     struct loop *loop;
-    struct conn *conn; /* NULL once it has ended */
+    struct conn *conn;
     nghttp2_session *nghttp2;
     struct link streams, due;
     size_t joined;

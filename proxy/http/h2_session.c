@@ -57,6 +57,9 @@ static void on_release(struct task *task)
 {
     struct h2_session *session = CONTAINER_OF(task, struct h2_session, release);
 
+    /* The GOAWAY has been flushed by now, and an origin is owed nothing worth lingering for. */
+    if (!session->role->faces_client)
+        conn_close(session->conn, CLOSE_QUICK);
     nghttp2_session_del(session->nghttp2);
     h2_block_clear(&session->block);
     free(session);
@@ -73,9 +76,10 @@ static void finish(struct h2_session *session, enum h2_ending ending)
         stream->gone = true;
         h2_stream_settle(stream);
     }
-    conn_close(session->conn, ending == H2_HUNG_UP ? CLOSE_QUICK : CLOSE_CLEAN);
-    session->conn = NULL;
+
+    /* In this order, so that the connection is freed after the session. */
     loop_defer(session->loop, PHASE_FREE, &session->release, on_release);
+    conn_close(session->conn, ending == H2_HUNG_UP ? CLOSE_QUICK : CLOSE_CLEAN);
 }
 
 void h2_session_quit(struct h2_session *session, uint32_t error)

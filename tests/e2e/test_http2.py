@@ -209,6 +209,23 @@ def test_slow_reader_holds_back_its_own_download_only(pair):
     assert client.answer(slow).content == BODY
 
 
+def test_client_that_grants_everything_and_reads_nothing_stalls_the_origin(pair):
+    client, origin = pair()
+    asked = client.request()
+    origin.headers(number := origin.next_request(), [(":status", "200")])
+
+    sent = 0
+    while room := origin.room(number):
+        origin.data(number, b"a" * room)
+        origin.sync()
+        sent += room
+        assert sent < 32 << 20, "more than the sockets can hold"
+
+    client.until(lambda: len(client.streams[asked].content) == sent)
+    origin.data(number, b"end", end=True)
+    assert client.answer(asked).content == b"a" * sent + b"end"
+
+
 def test_slow_origin_holds_back_its_own_upload_only(pair):
     client, origin = pair(window=100)
     slow = client.request("/slow", "POST", end=False)
