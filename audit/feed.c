@@ -123,7 +123,8 @@ static enum spool_result on_frame(void *context, struct span frame, struct error
 
     if (!frame_decode(frame, &entry))
         return SPOOL_DAMAGED;
-    if (!chain_make_room(feed->chain, err))
+    if (!chain_make_room(feed->chain, err) ||
+        (feed->between_entries && !feed->between_entries(feed, err)))
         return SPOOL_FAILED;
     feed->had_traffic = true;
     if (feed->recorded &&

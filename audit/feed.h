@@ -20,6 +20,9 @@ struct feed {
     struct chain *chain;
     audit_denial_fn *on_denial;
     void *context;
+    /* Optional. Called between entries, where every feed can be bookmarked, so that one long drain
+     * can fill several segments. */
+    bool (*between_entries)(struct feed *feed, struct error *err);
     const struct table *recorded; /* in a recovery only */
 
     struct spool spool;

@@ -195,24 +195,40 @@ static bool was_deleted(const struct chain *chain)
     return fstat(chain->fd, &status) == 0 && status.st_nlink == 0;
 }
 
+static bool rotate(struct audit_log *log, struct error *err)
+{
+    if (!each_feed(log, bookmark, err) || !checkpoint(log, err))
+        return false;
+
+    uint64_t finished_bytes = log->chain.size;
+
+    if (!events_start_segment(&log->chain, err))
+        return false;
+    log->segment_started_ms = clock_steady_ms();
+    return apply_retention(log, finished_bytes, err);
+}
+
+static bool segment_is_full(const struct audit_log *log)
+{
+    return log->chain.size + buffer_len(&log->chain.out) >=
+           retention_segment_bytes(&log->retention);
+}
+
+static bool rotate_if_full(struct feed *feed, struct error *err)
+{
+    struct audit_log *log = CONTAINER_OF(feed, struct audit_feed, feed)->log;
+
+    return !segment_is_full(log) || rotate(log, err);
+}
+
 static bool rotate_if_due(struct audit_log *log, struct error *err)
 {
-    struct chain *chain = &log->chain;
+    const struct chain *chain = &log->chain;
     uint64_t age = (uint64_t)(clock_steady_ms() - log->segment_started_ms);
     bool is_old =
         age >= retention_period_ms(&log->retention) && chain->next > chain->segment.first + 1;
 
-    if (!is_old && chain->size < retention_segment_bytes(&log->retention) && !was_deleted(chain))
-        return true;
-    if (!each_feed(log, bookmark, err) || !checkpoint(log, err))
-        return false;
-
-    uint64_t finished_bytes = chain->size;
-
-    if (!events_start_segment(chain, err))
-        return false;
-    log->segment_started_ms = clock_steady_ms();
-    return apply_retention(log, finished_bytes, err);
+    return !(is_old || segment_is_full(log) || was_deleted(chain)) || rotate(log, err);
 }
 
 bool audit_log_event(struct audit_log *log, const struct audit_event *event, struct error *err)
@@ -294,6 +310,7 @@ struct audit_feed *audit_feed_open(struct audit_log *log, int *fd, struct error 
     feed_init(&feed->feed, &log->chain, log->workers++);
     feed->feed.on_denial = log->on_denial;
     feed->feed.context = log->context;
+    feed->feed.between_entries = rotate_if_full;
     list_append(&log->feeds, &feed->link);
     if (audit_feed_next_journal(feed, fd, err))
         return feed;

@@ -1,12 +1,15 @@
 /* Runs one busy keeper's life again and again, failing it at each change to the disk in turn. */
 #include "audit/flood.h"
 #include "audit/recover.h"
+#include "base/file.h"
 #include "tests/unit/audit_bench.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -196,15 +199,41 @@ static void assert_request(json_t *records, unsigned number)
         assert_text(found, "status_code", "interrupted");
 }
 
+/* Parsing the flood's records at every step would take most of the time, so they are counted. */
+static json_t *read_log(const struct bench *bench, uint64_t *refusals)
+{
+    char *pattern = xformat("%s/*.jsonl", bench->dir);
+    json_t *records = json_array();
+    struct buffer text = {0};
+    glob_t files = {0};
+
+    glob(pattern, 0, NULL, &files);
+    for (size_t i = 0; i < files.gl_pathc; i++)
+        assert_true(file_read(files.gl_pathv[i], &text, &(struct error){0}));
+    for (struct span rest = buffer_span(&text), line; span_next(&rest, '\n', &line);) {
+        if (span_find(line, SPAN("/refused")) < line.len &&
+            span_find(line, SPAN("count")) == line.len)
+            ++*refusals;
+        else
+            assert_int_equal(
+                json_array_append_new(records, json_loadb(line.ptr, line.len, 0, NULL)), 0);
+    }
+    *refusals += count_where(records, "status_code", "host-not-allowed");
+    globfree(&files);
+    buffer_free(&text);
+    free(pattern);
+    return records;
+}
+
 static void assert_promises_kept(struct bench *bench)
 {
-    json_t *records = bench_records(bench, 0);
+    uint64_t refusals = 0;
+    json_t *records = read_log(bench, &refusals);
     char live_directory[96];
 
     for (unsigned i = 0; i < REQUESTS; i++)
         assert_request(records, i);
-    assert_in_range(count_where(records, "status_code", "host-not-allowed"), plan.promises->refused,
-                    plan.promises->tried_to_refuse);
+    assert_in_range(refusals, plan.promises->refused, plan.promises->tried_to_refuse);
     assert_int_equal(count_where(records, "metadata.event_code", "index-end"),
                      count_where(records, "metadata.event_code", "open"));
     assert_int_equal(count_where(records, "metadata.event_code", "journal-damaged"), 0);
@@ -222,7 +251,7 @@ static void fail_at_every_step(struct bench *bench, enum fault fault)
     plan.fault = fault;
     plan.promises = mmap(NULL, sizeof *plan.promises, PROT_READ | PROT_WRITE,
                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    bench->options.retain_bytes = 4 * AUDIT_MIN_RETAIN_BYTES;
+    bench->options.retain_bytes = 6 * AUDIT_MIN_RETAIN_BYTES;
     for (bool faulted = true; faulted; step++) {
         bench_empty(bench);
         *plan.promises = (struct promises){0};

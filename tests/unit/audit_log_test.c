@@ -350,11 +350,9 @@ static void a_long_chain_stays_within_its_size(void **state)
 
     bench->options.retain_bytes = AUDIT_MIN_RETAIN_BYTES;
     bench_start(bench);
-    for (unsigned i = 0; i < 5000; i++) {
+    for (unsigned i = 0; i < 5000; i++)
         bench_end(bench, bench_begin(bench, i));
-        if (i % 20 == 19)
-            bench_deliver(bench);
-    }
+    bench_deliver(bench); /* three times the limit, in one drain */
     assert_verifies(bench);
     bench_stop(bench);
     assert_in_range(bytes_in(bench, "*.jsonl"), AUDIT_MIN_RETAIN_BYTES * 8 / 10,
