@@ -1,5 +1,7 @@
 """The harness keeps its own promises; the other tests prove little if it does not."""
 
+import os
+import signal
 import socket
 from pathlib import Path
 
@@ -42,6 +44,18 @@ def test_sanitizer_report_of_a_background_child_fails_the_test(home, report):
     other.start("sh", "-c", '(echo "$0" >&2); true', report).wait()
 
     with pytest.raises(AssertionError, match="a sanitizer reported"):
+        other.close()
+
+
+def test_crash_of_a_worker_fails_the_test(home):
+    other = Home(home.root / "other", home.binary, "root")
+    daemon = other.spawn("serve")
+    daemon.wait_for_log("keysluice: ready")
+
+    os.kill(daemon.family()[1], signal.SIGABRT)
+
+    daemon.wait_for_log("worker died")
+    with pytest.raises(AssertionError, match="a worker crashed"):
         other.close()
 
 

@@ -84,7 +84,7 @@ def test_refusal_names_the_deny_rule_and_offers_no_hint(origin, serve, home):
 
 
 def test_refused_connect_gets_the_document_too(origin, serve, home):
-    refusal = serve().client().get("https://paste.example.test/")
+    refusal = serve(use=["billing"]).client().get("https://paste.example.test/")
 
     assert_refusal(refusal, "host-not-allowed")
     assert "paste.example.test" in refusal.json["hint"]

@@ -21,7 +21,8 @@ SANITIZER_VARIABLES = {
 }
 SANITIZER_REPORT = re.compile(r"[A-Za-z]+Sanitizer|: runtime error: ")
 
-HTTP_ACTIVITY, NETWORK_ACTIVITY, DNS_ACTIVITY = 4002, 4001, 4003
+# A crashed worker is replaced at once, so only this shows it. Signal 9 is a test's own doing.
+WORKER_CRASH = re.compile(r"(?<!cannot start: the )worker died \((?!signal 9\b)")
 
 
 class Record(dict):
@@ -204,3 +205,4 @@ class Home:
                 stack.callback(process.stop)
         said = self.stderr()
         assert not SANITIZER_REPORT.search(said), f"a sanitizer reported:\n{said}"
+        assert not WORKER_CRASH.search(said), f"a worker crashed:\n{said}"
