@@ -68,6 +68,9 @@ struct decision {
     enum reach reach;   /* REACH_DENIED when denied */
     const char *rule;   /* the deciding rule's name; NULL when no rule matched */
 
+    /* Not 0 on a denial that is not final, since the body has not been read. */
+    unsigned needs;
+
     /* These three mean something only when allowed. */
     const struct credential *credential; /* to send, or NULL */
     bool drop_cookies;                   /* both ways */

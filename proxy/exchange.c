@@ -1,11 +1,13 @@
 /* A request is located, judged and recorded; then it gets its key and goes to the origin.
  *
- *     on_request_head -> judge -> (the journal) -> proceed -> on_response_head -> ... -> finish
+ *     on_request_head -> consider -> (the journal) -> proceed -> on_response_head -> ... -> finish
  *
+ * `consider` comes again for as long as the verdict needs more of the body.
  * Whatever goes wrong at any step leads to `refuse`. */
 #include "proxy/exchange.h"
 
 #include "proxy/filters/keys.h"
+#include "proxy/hold.h"
 #include "proxy/origin/fetch.h"
 #include "proxy/worker.h"
 
@@ -23,9 +25,8 @@ struct exchange {
     uint64_t uploaded;
 
     /* What arrives before the request may leave. */
-    struct buffer early_body;
+    struct hold hold;
     struct fields early_trailers;
-    bool request_ended;
 
     bool responding, response_ended;
     struct task release;
@@ -52,7 +53,6 @@ static void on_release(struct task *task)
 {
     struct exchange *x = CONTAINER_OF(task, struct exchange, release);
 
-    buffer_free(&x->early_body);
     arena_free(&x->arena);
     free(x);
 }
@@ -63,6 +63,7 @@ static void finish(struct exchange *x)
     loop_defer(&x->passage.client->worker->loop, PHASE_FREE, &x->release, on_release);
     stream_close(&x->origin_side);
     stream_close(&x->client_side);
+    hold_free(&x->hold);
 }
 
 /* Once a response has begun there is no way to say why, and the client sees it cut. */
@@ -150,6 +151,23 @@ static struct decision judge(struct passage *passage)
     return decision;
 }
 
+static void consider(struct passage *passage)
+{
+    struct exchange *x = from_passage(passage);
+
+    if (!passage_judge(passage)) {
+        if (passage->decision.needs)
+            hold_wait(&x->hold);
+        return;
+    }
+    if (!passage_may_upload(passage, x->received->length) ||
+        !passage_may_upload(passage, x->uploaded))
+        return;
+    if (keys_will_send(&passage->request, &passage->decision))
+        passage->begin.credential = span_of(passage->decision.credential->name);
+    passage_begin(passage);
+}
+
 static void on_request_head(struct stream *stream, struct head *head)
 {
     struct exchange *x = from_client(stream);
@@ -167,11 +185,8 @@ static void on_request_head(struct stream *stream, struct head *head)
         refuse_as(x, REASON_BAD_REQUEST, "CONNECT cannot be sent inside a tunnel");
         return;
     }
-    if (!locate(x, head) || !passage_judge(passage) || !passage_may_upload(passage, head->length))
-        return;
-    if (keys_will_send(&passage->request, &passage->decision))
-        passage->begin.credential = span_of(passage->decision.credential->name);
-    passage_begin(passage);
+    if (locate(x, head))
+        consider(passage);
 }
 
 static void proceed(struct passage *passage)
@@ -185,9 +200,8 @@ static void proceed(struct passage *passage)
 
     fetch_open(&x->origin_side, passage);
     stream_send_head(&x->origin_side, &x->sent);
-    stream_send_data(&x->origin_side, buffer_span(&x->early_body));
-    buffer_free(&x->early_body);
-    if (x->request_ended)
+    hold_release(&x->hold, &x->origin_side);
+    if (x->hold.ended)
         stream_send_end(&x->origin_side, &x->early_trailers);
 }
 
@@ -199,10 +213,8 @@ static void on_request_data(struct stream *stream, struct span bytes)
     x->passage.end.bytes_out += bytes.len;
     if (!passage_may_upload(&x->passage, x->uploaded))
         return;
-    if (stream_is_open(&x->origin_side))
-        stream_send_data(&x->origin_side, bytes);
-    else if (!buffer_add(&x->early_body, bytes))
-        refuse_as(x, REASON_OVERLOADED, "too much of the body came at once");
+    hold_take(&x->hold, bytes);
+    stream_send_data(&x->origin_side, bytes);
 }
 
 static void on_request_end(struct stream *stream, struct fields *trailers)
@@ -214,11 +226,11 @@ static void on_request_end(struct stream *stream, struct fields *trailers)
         refuse_as(x, REASON_BAD_REQUEST, "a key, a cookie or a method cannot be a trailer");
         return;
     }
-    x->request_ended = true;
     if (stream_is_open(&x->origin_side))
         stream_send_end(&x->origin_side, trailers);
     else if (trailers)
         x->early_trailers = fields_duplicate(trailers, &x->arena);
+    hold_end(&x->hold);
 }
 
 static void on_response_consumed(struct stream *stream, size_t n)
@@ -277,7 +289,7 @@ static void on_response_end(struct stream *stream, struct fields *trailers)
 
 static void on_request_consumed(struct stream *stream, size_t n)
 {
-    stream_send_consumed(&from_origin(stream)->client_side, n);
+    hold_consumed(&from_origin(stream)->hold, n);
 }
 
 static void on_origin_abort(struct stream *stream, const struct fault *fault)
@@ -318,12 +330,14 @@ void exchange_open(struct client *client, struct stream *stream, const struct fa
         .abort = on_origin_abort,
         .close = on_origin_close,
     };
-    static const struct passage_ops steps = {.judge = judge, .proceed = proceed, .stop = stop};
+    static const struct passage_ops steps = {
+        .judge = judge, .consider = consider, .proceed = proceed, .stop = stop};
     struct exchange *x = xcalloc(1, sizeof *x);
 
     x->client_side.ops = &client_side;
     x->origin_side.ops = &origin_side;
     passage_init(&x->passage, &steps, client);
+    hold_init(&x->hold, &x->passage, &x->client_side, &x->sent);
     x->passage.begin.kind = ENTRY_HTTP;
     x->passage.begin.version = client->speaks_h2 ? SPAN("2") : SPAN("1.1");
     x->doomed = fault != NULL;

@@ -42,6 +42,10 @@ static struct decision verdict_now(struct passage *passage)
 bool passage_judge(struct passage *passage)
 {
     passage->decision = verdict_now(passage);
+    if (passage->decision.needs) {
+        list_append(&passage->sandbox->passages, &passage->link);
+        return false;
+    }
     return passage->decision.verdict == VERDICT_ALLOW ||
            stop(passage, passage->decision.reason, NULL, 0);
 }
@@ -214,8 +218,11 @@ static void judge_again(struct passage *passage)
     if (passage->client->cut) {
         *now = (struct decision){.reason = REASON_OK};
         stop(passage, REASON_ABORTED, NULL, 503);
+    } else if (passage->state == PASSAGE_NEW) {
+        passage->ops->consider(passage);
     } else if (!passage_judge(passage)) {
-        return;
+        if (now->needs)
+            stop(passage, REASON_ABORTED, "the policy changed before its body was read", 503);
     } else if (!decide_address(passage, now, &passage->destination)) {
         stop(passage, now->reason, NULL, 0);
     } else if (now->reach != old.reach ||

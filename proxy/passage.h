@@ -15,6 +15,9 @@ struct passage;
 struct passage_ops {
     /* The verdict of the sandbox's policy as it is now. It is asked again after each change. */
     struct decision (*judge)(struct passage *passage);
+
+    /* For one whose verdict `needs` more: judge it again, and begin it if it is now allowed. */
+    void (*consider)(struct passage *passage);
     void (*proceed)(struct passage *passage);
 
     /* It must go no further: call `passage_refuse`, and tell the client or cut it off. */
@@ -52,7 +55,8 @@ struct passage {
 void passage_init(struct passage *passage, const struct passage_ops *ops, struct client *client);
 void passage_aim(struct passage *passage, const struct host *host, uint16_t port);
 
-/* Judges it. If that is a refusal, it calls `stop` and is false. */
+/* Judges it. If that is a refusal, it calls `stop` and is false. If the verdict `needs` more, it
+ * is false too, and a change of policy leads to `consider`. */
 bool passage_judge(struct passage *passage);
 
 /* For an allowed passage: leads to `proceed` later in this turn, or to `stop`. */

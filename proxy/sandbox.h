@@ -35,6 +35,7 @@ struct sandbox {
     struct link scouts; /* fetches whose dial others may share */
     struct names names;
     struct rates rates;
+    size_t held; /* bytes of bodies; see proxy/hold.h */
 
     size_t holders;
 };
