@@ -1,5 +1,4 @@
 /* cli/env.c: prints the variables that one of the daemon's sandboxes needs. */
-#include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "certs/trust.h"
@@ -8,12 +7,7 @@
 #include "keeper/admin_client.h"
 #include "keeper/home.h"
 
-#include <errno.h>
 #include <stdlib.h>
-
-enum {
-    TIMEOUT_MS = 30000,
-};
 
 enum via {
     VIA_PROXY,
@@ -94,19 +88,9 @@ static bool read_flags(struct job *job, struct error *err)
 static bool ask_daemon(struct job *job, struct error *err)
 {
     char *home = home_for_command(job->args, err);
+    const char *target = arena_format(&job->arena, "/v1/sandboxes/%s/env", job->sandbox);
 
-    if (!home)
-        return false;
-
-    int fd = admin_ask(arena_format(&job->arena, "%s/" HOME_ADMIN_SOCKET, home), "GET",
-                       arena_format(&job->arena, "/v1/sandboxes/%s/env", job->sandbox));
-
-    if (fd >= 0)
-        job->answer = admin_hear(fd, clock_steady_ms() + TIMEOUT_MS, err);
-    else if (errno == ENOENT || errno == ECONNREFUSED)
-        error_set(err, ERROR_FAILURE, "no daemon is running for %s; start `keysluice serve`", home);
-    else
-        error_set_errno(err, "cannot reach the daemon of %s", home);
+    job->answer = home ? admin_call_daemon(home, "GET", target, NULL, err) : NULL;
     free(home);
     return job->answer != NULL;
 }

@@ -7,208 +7,233 @@
 #include <event2/http.h>
 #include <stdlib.h>
 
-enum {
-    STATUS_BAD_FILE = 422,
-};
+#define NAME_TABLE(name) name##_routes,
+static const struct admin_route *const tables[] = {ADMIN_ROUTE_TABLES(NAME_TABLE)};
 
-struct call {
-    struct keeper *keeper;
-    struct evhttp_request *request;
-    struct span name; /* what stood for the route's star */
-    struct span query;
-};
+/* ---- Answers ---- */
 
 static const char *title_of(int status)
 {
-    switch (status) {
-    case 200:
-        return "OK";
-    case 400:
-        return "Bad Request";
-    case 403:
-        return "Forbidden";
-    case 404:
-        return "Not Found";
-    case 405:
-        return "Method Not Allowed";
-    case STATUS_BAD_FILE:
-        return "Unprocessable Content";
-    default:
-        return "Internal Server Error";
-    }
+    static const struct {
+        int status;
+        const char *title;
+    } titles[] = {
+        {200, "OK"},
+        {201, "Created"},
+        {400, "Bad Request"},
+        {403, "Forbidden"},
+        {404, "Not Found"},
+        {405, "Method Not Allowed"},
+        {409, "Conflict"},
+        {422, "Unprocessable Content"},
+        {503, "Service Unavailable"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(titles); i++)
+        if (titles[i].status == status)
+            return titles[i].title;
+    return "Internal Server Error";
 }
 
-/* Frees `json`. */
-static void reply(struct evhttp_request *request, int status, struct buffer *json)
+json_t *admin_text(struct span text)
 {
+    struct buffer quoted = {0};
+
+    text_json(&quoted, text);
+
+    json_t *string = json_loads(buffer_string(&quoted), JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+
+    buffer_free(&quoted);
+    return must(string);
+}
+
+void admin_reply(struct evhttp_request *request, int status, json_t *document)
+{
+    char *text = must(json_dumps(document, JSON_COMPACT));
+
     evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
-                      status == 200 ? "application/json" : "application/problem+json");
-    buffer_add_byte(json, '\n');
-    evbuffer_add(evhttp_request_get_output_buffer(request), buffer_span(json).ptr,
-                 buffer_len(json));
+                      status < 400 ? "application/json" : "application/problem+json");
+    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", text);
     evhttp_send_reply(request, status, title_of(status), NULL);
-    buffer_free(json);
+    free(text);
+    json_decref(document);
+}
+
+static json_t *problem(int status, struct span detail)
+{
+    return must(json_pack("{ss si so}", "title", title_of(status), "status", status, "detail",
+                          admin_text(detail)));
 }
 
 void admin_refuse(struct evhttp_request *request, int status, const char *format, ...)
 {
-    struct buffer detail = {0}, json = {0};
+    struct buffer detail = {0};
     va_list arguments;
 
     va_start(arguments, format);
     buffer_vprintf(&detail, format, arguments);
     va_end(arguments);
-    buffer_printf(&json, "{\"title\":\"%s\",\"status\":%d,\"detail\":", title_of(status), status);
-    text_json(&json, buffer_span(&detail));
-    buffer_add_byte(&json, '}');
+    admin_reply(request, status, problem(status, buffer_span(&detail)));
     buffer_free(&detail);
-    reply(request, status, &json);
 }
 
-struct pending_reload {
+void admin_refuse_error(struct evhttp_request *request, const struct error *err)
+{
+    int status = err->kind == ERROR_USAGE ? 422 : 500;
+    json_t *document = problem(status, span_of(err->message));
+
+    if (err->located)
+        json_object_set_new(document, "located", json_true());
+    admin_reply(request, status, document);
+}
+
+struct pending_reply {
     struct sync_waiter waiter;
     struct evhttp_request *request;
+    int status;
+    json_t *document;
 };
 
-static void on_reload_applied(struct sync_waiter *waiter, const char *failure)
+static void on_applied(struct sync_waiter *waiter, const char *failure)
 {
-    struct pending_reload *pending = CONTAINER_OF(waiter, struct pending_reload, waiter);
-    struct buffer json = {0};
+    struct pending_reply *pending = CONTAINER_OF(waiter, struct pending_reply, waiter);
 
-    if (failure) {
+    if (failure)
         admin_refuse(pending->request, 500, "it took the change, but then %s", failure);
-    } else {
-        buffer_add_string(&json, "{\"reloaded\":true}");
-        reply(pending->request, 200, &json);
-    }
+    else
+        admin_reply(pending->request, pending->status, json_incref(pending->document));
+    json_decref(pending->document);
     free(pending);
 }
 
-static void call_reload(const struct call *call)
+void admin_reply_when_applied(const struct admin_call *call, int status, json_t *document)
 {
-    bool only_secrets = span_eq(call->query, SPAN("scope=secrets"));
-    struct error err = {0};
+    struct pending_reply *pending = xmalloc(sizeof *pending);
 
-    if (call->query.len && !only_secrets) {
-        admin_refuse(call->request, 400, "the only query that a reload takes is scope=secrets");
-        return;
-    }
-    if (!keeper_reload(call->keeper, only_secrets ? RELOAD_SECRETS : RELOAD_ALL, &err)) {
-        admin_refuse(call->request, err.kind == ERROR_USAGE ? STATUS_BAD_FILE : 500,
-                     "it kept its old state: %s", err.message);
-        return;
-    }
-
-    struct pending_reload *pending = xcalloc(1, sizeof *pending);
-
-    pending->waiter.done = on_reload_applied;
-    pending->request = call->request;
+    *pending = (struct pending_reply){{.done = on_applied}, call->request, status, document};
     supervisor_sync(call->keeper->supervisor, &pending->waiter);
 }
 
-static void write_variables(struct buffer *json, const struct keeper *keeper, const char *sandbox)
-{
-    struct arena arena = {0};
-    struct fields variables = {0};
+/* ---- Requests ---- */
 
-    keeper_variables(keeper, sandbox, NULL, &arena, &variables);
-    buffer_add_string(json, "\"variables\":{");
-    for (size_t i = 0; i < variables.count; i++) {
-        buffer_add_string(json, i ? "," : "");
-        text_json(json, variables.items[i].name);
-        buffer_add_byte(json, ':');
-        text_json(json, variables.items[i].value);
+static const char *method_of(struct evhttp_request *request)
+{
+    switch ((unsigned)evhttp_request_get_command(request)) {
+    case EVHTTP_REQ_GET:
+        return "GET";
+    case EVHTTP_REQ_POST:
+        return "POST";
+    case EVHTTP_REQ_PUT:
+        return "PUT";
+    case EVHTTP_REQ_DELETE:
+        return "DELETE";
+    default:
+        return "";
     }
-    buffer_add_byte(json, '}');
-    arena_free(&arena);
 }
 
-static void write_proxies(struct buffer *json, const struct doors *doors)
+static bool matches(const struct admin_route *route, struct span path, struct span *name)
 {
-    const char *separator = "";
-    char text[ENDPOINT_TEXT_SIZE];
+    struct span before, label, after;
 
-    buffer_add_string(json, ",\"proxies\":[");
-    for (const struct door *door = NULL; (door = doors_next(doors, door));) {
-        if (door->message.kind == LISTENER_PROXY && !door->path) {
-            buffer_printf(json, "%s\"%s\"", separator, endpoint_format(&door->bound, text));
-            separator = ",";
-        }
-    }
-    buffer_add_byte(json, ']');
-}
-
-static void call_environment(const struct call *call)
-{
-    const struct keeper *keeper = call->keeper;
-    const struct roster_entry *entry = table_get(&keeper->roster->entries, call->name);
-    struct buffer json = {0};
-    struct error err = {0};
-    char token[TOKEN_SIZE];
-
-    if (!entry || !roster_token(keeper->roster, entry, token)) {
-        admin_refuse(call->request, 404, "the daemon has no sandbox named %.*s; %s",
-                     SPAN_ARG(call->name),
-                     span_eq(call->name, SPAN("default"))
-                         ? "name another, or start `keysluice serve` with a policy"
-                         : "add it under `sandboxes` in the config, and reload");
-        return;
-    }
-
-    char *trust = keeper_trust_directory(keeper, &err);
-
-    if (!trust) {
-        admin_refuse(call->request, 500, "%s", err.message);
-        return;
-    }
-    buffer_add_byte(&json, '{');
-    write_variables(&json, keeper, entry->spec.name);
-    write_proxies(&json, &keeper->doors);
-    buffer_printf(&json, ",\"token\":\"%s\",\"trust_directory\":", token);
-    text_json(&json, span_of(trust));
-    buffer_add_byte(&json, '}');
-    free(trust);
-    reply(call->request, 200, &json);
-}
-
-static const struct route {
-    const char *path; /* a star stands for one segment */
-    enum evhttp_cmd_type method;
-    const char *method_name;
-    void (*answer)(const struct call *call);
-} routes[] = {
-    {"/v1/reload", EVHTTP_REQ_POST, "POST", call_reload},
-    {"/v1/sandboxes/*/env", EVHTTP_REQ_GET, "GET", call_environment},
-};
-
-static bool matches(const struct route *route, struct span path, struct span *name)
-{
-    struct span before, after;
-
-    if (!span_cut(span_of(route->path), '*', &before, &after))
+    *name = SPAN("");
+    if (!span_cut(span_of(route->path), '{', &before, &after))
         return span_eq(path, before);
+    span_cut(after, '}', &label, &after);
     if (path.len <= before.len + after.len || !span_starts(path, before) || !span_ends(path, after))
         return false;
     *name = span_take(span_skip(path, before.len), path.len - before.len - after.len);
     return !span_has(*name, '/');
 }
 
+static bool check_known(struct span word, const char *known, const char *what, struct error *err)
+{
+    struct span rest = span_of(known);
+
+    for (struct span candidate; span_next(&rest, ' ', &candidate);)
+        if (span_eq(word, candidate))
+            return true;
+    return fail(err, "this call has no %s `%.*s`; it takes %s", what, SPAN_ARG(span_take(word, 64)),
+                known ? known : "none");
+}
+
+static bool check_query(struct span query, const struct admin_route *route, struct error *err)
+{
+    for (struct span pair; span_next(&query, '&', &pair);)
+        if (!check_known(span_take(pair, span_index(pair, '=')), route->parameters, "parameter",
+                         err))
+            return false;
+    return true;
+}
+
+static bool read_body(struct admin_call *call, const struct admin_route *route, struct error *err)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(call->request);
+    size_t len = evbuffer_get_length(input);
+    json_error_t fault;
+
+    call->body =
+        len ? json_loadb((char *)evbuffer_pullup(input, -1), len, JSON_REJECT_DUPLICATES, &fault)
+            : must(json_object());
+    if (!call->body)
+        return fail(err, "the body is not JSON: line %d, column %d: %s", fault.line, fault.column,
+                    fault.text);
+    if (!json_is_object(call->body))
+        return fail(err, "the body must be a JSON object");
+    for (void *at = json_object_iter(call->body); at; at = json_object_iter_next(call->body, at))
+        if (!check_known(span_of(json_object_iter_key(at)), route->members, "member", err))
+            return false;
+    return true;
+}
+
+static void follow(const struct admin_route *route, struct admin_call *call, struct span name)
+{
+    char *copy = name.len ? span_dup(name) : NULL;
+    struct error err = {0};
+
+    call->name = copy;
+    if (check_query(call->query, route, &err) && read_body(call, route, &err))
+        route->answer(call);
+    else
+        admin_refuse(call->request, 400, "%s", err.message);
+    json_decref(call->body);
+    free(copy);
+}
+
+/* `allowed` gets the methods that the path does have. */
+static const struct admin_route *find_route(const char *method, struct span path, struct span *name,
+                                            struct buffer *allowed)
+{
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (const struct admin_route *route = tables[i]; route->method; route++) {
+            if (!matches(route, path, name))
+                continue;
+            if (strcmp(route->method, method) == 0)
+                return route;
+            buffer_printf(allowed, "%s%s", buffer_len(allowed) ? ", " : "", route->method);
+        }
+    }
+    return NULL;
+}
+
 void admin_answer(struct keeper *keeper, struct evhttp_request *request)
 {
-    struct call call = {.keeper = keeper, .request = request};
-    struct span path;
+    struct admin_call call = {.keeper = keeper, .request = request};
+    struct buffer allowed = {0};
+    struct span path, name;
 
     span_cut(span_of(evhttp_request_get_uri(request)), '?', &path, &call.query);
-    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
-        if (!matches(route, path, &call.name))
-            continue;
-        if (route->method == evhttp_request_get_command(request)) {
-            route->answer(&call);
-            return;
-        }
-        evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", route->method_name);
-        admin_refuse(request, 405, "this path takes %s", route->method_name);
-        return;
+
+    const struct admin_route *route = find_route(method_of(request), path, &name, &allowed);
+
+    if (route) {
+        follow(route, &call, name);
+    } else if (buffer_len(&allowed)) {
+        evhttp_add_header(evhttp_request_get_output_headers(request), "Allow",
+                          buffer_string(&allowed));
+        admin_refuse(request, 405, "this path takes %s", buffer_string(&allowed));
+    } else {
+        admin_refuse(request, 404, "there is no such call");
     }
-    admin_refuse(request, 404, "there is no such call");
+    buffer_free(&allowed);
 }

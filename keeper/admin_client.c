@@ -2,6 +2,8 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/file.h"
+#include "keeper/home.h"
 #include "keeper/unix_socket.h"
 
 #include <errno.h>
@@ -12,21 +14,38 @@
 
 enum {
     READ_SIZE = 16 << 10,
+    CALL_TIMEOUT_MS = 60000,
 };
 
+/* If this fails the keeper has gone or is stuck, and admin_hear says so. */
+static void send_all(int fd, struct span bytes)
+{
+    struct pollfd writable = {.fd = fd, .events = POLLOUT};
+
+    while (bytes.len && poll(&writable, 1, CALL_TIMEOUT_MS) != 0) {
+        ssize_t sent = send(fd, bytes.ptr, bytes.len, MSG_NOSIGNAL | MSG_DONTWAIT);
+
+        if (sent < 0 && errno != EAGAIN && errno != EINTR)
+            return;
+        bytes = span_skip(bytes, sent > 0 ? (size_t)sent : 0);
+    }
+}
+
 /* HTTP/1.0, so that the answer simply ends with the connection. */
-int admin_ask(const char *socket_path, const char *method, const char *target)
+int admin_ask(const char *socket_path, const char *method, const char *target, const json_t *body)
 {
     int fd = unix_socket_connect(socket_path);
 
     if (fd < 0)
         return -1;
 
-    char *request = xformat("%s %s HTTP/1.0\r\nContent-Length: 0\r\n\r\n", method, target);
+    char *text = body ? must(json_dumps(body, JSON_COMPACT)) : xstrdup("");
+    char *request = xformat("%s %s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n%s", method, target,
+                            strlen(text), text);
 
-    /* If this fails the keeper has gone, and admin_hear says so. */
-    send(fd, request, strlen(request), MSG_NOSIGNAL);
+    send_all(fd, span_of(request));
     free(request);
+    free(text);
     return fd;
 }
 
@@ -59,10 +78,11 @@ static json_t *parse(struct span answer, struct error *err)
     json_t *document = body.len ? json_loadb(body.ptr, body.len, 0, NULL) : NULL;
     const char *detail = json_string_value(json_object_get(document, "detail"));
 
-    if (document && span_eq(status, SPAN("200")))
+    if (document && span_starts(status, SPAN("2")))
         return document;
     error_set(err, span_eq(status, SPAN("422")) ? ERROR_USAGE : ERROR_FAILURE, "%s",
               detail ? detail : "it closed the connection without an answer");
+    err->located = json_is_true(json_object_get(document, "located"));
     json_decref(document);
     return NULL;
 }
@@ -77,4 +97,18 @@ json_t *admin_hear(int fd, int64_t deadline_ms, struct error *err)
     buffer_free(&answer);
     close(fd);
     return document;
+}
+
+json_t *admin_call_daemon(const char *home, const char *method, const char *target,
+                          const json_t *body, struct error *err)
+{
+    char *path = path_join(home, HOME_ADMIN_SOCKET);
+    int fd = admin_ask(path, method, target, body);
+
+    if (fd < 0 && (errno == ENOENT || errno == ECONNREFUSED))
+        error_set(err, ERROR_FAILURE, "no daemon is running for %s; start `keysluice serve`", home);
+    else if (fd < 0)
+        error_set_errno(err, "cannot reach the daemon of %s", home);
+    free(path);
+    return fd < 0 ? NULL : admin_hear(fd, clock_steady_ms() + CALL_TIMEOUT_MS, err);
 }

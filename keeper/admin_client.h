@@ -7,8 +7,12 @@
 #include <jansson.h>
 #include <stdint.h>
 
-/* Sends a request with no body. The result is for admin_hear; -1, with errno set, on failure. */
-int admin_ask(const char *socket_path, const char *method, const char *target);
+/* One whole call to the daemon of `home`: admin_ask, then admin_hear. */
+json_t *admin_call_daemon(const char *home, const char *method, const char *target,
+                          const json_t *body, struct error *err);
+
+/* `body` may be NULL. The result is for admin_hear; -1, with errno set, on failure. */
+int admin_ask(const char *socket_path, const char *method, const char *target, const json_t *body);
 
 /* Blocks until the answer is whole or the steady time `deadline_ms` has come, and closes `fd`.
  * Gives the body of a success for the caller to release, or NULL and what the keeper said. */

@@ -39,3 +39,5 @@ unit_tests += \
 	tests/unit/config_test \
 	tests/unit/confine_test \
 	tests/unit/supervisor_test
+
+include keeper/fleet.mk

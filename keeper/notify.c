@@ -60,7 +60,7 @@ static void hear_batch(struct round *round)
 /* False for a socket that a killed keeper left behind. */
 static bool ask(struct round *round, const char *path, const char *who, int timeout_ms)
 {
-    int fd = admin_ask(path, "POST", round->target);
+    int fd = admin_ask(path, "POST", round->target, NULL);
     struct error err = {0};
 
     if (fd >= 0) {

@@ -1,5 +1,6 @@
 /* A reload prepares everything that can fail beside the old state, and only then swaps. */
 #include "base/say.h"
+#include "keeper/admin_calls.h"
 #include "keeper/state.h"
 
 #include <stdlib.h>
@@ -187,3 +188,22 @@ bool keeper_reload(struct keeper *keeper, enum reload_scope scope, struct error 
         say("the reload failed, and nothing has changed: %s", err->message);
     return ok;
 }
+
+static void call_reload(const struct admin_call *call)
+{
+    bool only_secrets = span_eq(call->query, SPAN("scope=secrets"));
+    struct error err = {0};
+
+    if (call->query.len && !only_secrets)
+        admin_refuse(call->request, 400, "the only query that a reload takes is scope=secrets");
+    else if (keeper_reload(call->keeper, only_secrets ? RELOAD_SECRETS : RELOAD_ALL, &err))
+        admin_reply_when_applied(call, 200, must(json_pack("{sb}", "reloaded", true)));
+    else
+        admin_refuse(call->request, err.kind == ERROR_USAGE ? 422 : 500,
+                     "it kept its old state: %s", err.message);
+}
+
+const struct admin_route reload_routes[] = {
+    {"POST", "/v1/reload", call_reload, NULL, "scope"},
+    {0},
+};

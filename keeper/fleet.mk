@@ -1,0 +1,2 @@
+libkeysluice_a_SOURCES += \
+	keeper/admin_sandboxes.c
