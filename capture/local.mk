@@ -42,4 +42,6 @@ libkeysluice_a_SOURCES += \
 	cli/run_plan.c \
 	cli/run_plan.h
 
+include capture/attach.mk
+
 unit_tests += tests/unit/capture_test

@@ -123,6 +123,7 @@ static const struct flag explain_flags[] = {
     {"placeholder", "NAME", "the request carries this credential's placeholder", true},
     {"foreign-key", NULL, "the request carries a key of the sandbox's own", false},
     {"override", "METHOD", "the request asks for this method in a header", false},
+    {"program", "PATH", "this executable sends the request", false},
     {"address", "IP", "the host resolves to this address", false},
     {"json", NULL, "print JSON", false},
     {0},

@@ -115,6 +115,7 @@ static int explain(const struct args *args, const struct context *context,
         return fail_usage(err, "--address takes an IP address, like 10.20.0.5");
     example.request.foreign = args_has(args, "foreign-key");
     example.request.fields = &fields;
+    example.request.program = span_of(args_value(args, "program"));
 
     struct decision decision =
         judge_example(context, policy, &example, address ? &resolved.ip : NULL);

@@ -196,9 +196,10 @@ struct decision policy_decide(const struct policy *policy, const struct request 
     return judge_request(&trial);
 }
 
-struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port)
+struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port,
+                             struct span program)
 {
-    struct request request = {.host = host, .port = port};
+    struct request request = {.host = host, .port = port, .program = program};
     struct trial trial = trial_open(policy, &request);
 
     return judge_connection(&trial);

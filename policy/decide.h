@@ -20,7 +20,8 @@
 struct request {
     const struct host *host;
     uint16_t port;
-    bool secure; /* it will reach the origin over TLS */
+    struct span program; /* the path of the executable that asks; empty if unknown */
+    bool secure;         /* it will reach the origin over TLS */
     struct span method;
     struct span target;          /* path and query exactly as they will be sent, or "*" */
     const struct fields *fields; /* for method overrides; may be NULL */
@@ -90,7 +91,8 @@ struct decision {
 struct decision policy_decide(const struct policy *policy, const struct request *request);
 
 /* For CONNECT, SOCKS and transparent connections; see `reach` in the result. */
-struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port);
+struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port,
+                             struct span program);
 
 enum address_source {
     ADDRESS_RESOLVED, /* from DNS, or the request's own literal */

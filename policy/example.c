@@ -66,7 +66,8 @@ struct decision example_decide(const struct policy *policy, const struct example
     if (example->wanted == REACH_HTTP)
         return policy_decide(policy, &example->request);
 
-    struct decision decision = policy_reach(policy, &example->host, example->request.port);
+    struct decision decision =
+        policy_reach(policy, &example->host, example->request.port, example->request.program);
     bool too_narrow = (example->wanted == REACH_TCP && decision.reach != REACH_TCP) ||
                       (example->wanted == REACH_TLS && decision.reach == REACH_HTTP);
 
@@ -76,20 +77,25 @@ struct decision example_decide(const struct policy *policy, const struct example
     return decision;
 }
 
-static bool read_request(struct loader *loader, const struct yaml_node *node,
+static bool read_request(struct loader *loader, const struct yaml_node *map,
                          struct policy_test *test)
 {
     struct arena *arena = &loader->policy->arena;
     struct example *example = arena_alloc(arena, 1, sizeof *example);
+    const struct yaml_node *node = yaml_get(map, "request");
+    const char *program = NULL;
     struct span method, url;
 
-    if (!yaml_text(node, "request", &test->text, loader->err))
+    if (!yaml_text(node, "request", &test->text, loader->err) ||
+        !yaml_text(yaml_get(map, "program"), "program", &program, loader->err))
         return false;
     test->text = arena_copy(arena, span_trim(span_of(test->text))).ptr;
     test->example = example;
     span_cut(span_of(test->text), ' ', &method, &url);
-    return example_parse(method, span_trim(url), example, loader->err) ||
-           yaml_locate(node, loader->err);
+    if (!example_parse(method, span_trim(url), example, loader->err))
+        return yaml_locate(node, loader->err);
+    example->request.program = arena_copy(arena, span_of(program));
+    return true;
 }
 
 static bool read_expectation(struct loader *loader, const struct yaml_node *map,
@@ -115,7 +121,8 @@ static bool read_expectation(struct loader *loader, const struct yaml_node *map,
 
 bool load_test(struct loader *loader, const struct yaml_node *node)
 {
-    static const char *const keys[] = {"request", "expect", "reason", "credential", NULL};
+    static const char *const keys[] = {"request",    "expect",  "reason",
+                                       "credential", "program", NULL};
     struct policy *policy = loader->policy;
     struct policy_test test = {
         .place = {.file = node->file, .line = node->line, .column = node->column}};
@@ -126,8 +133,7 @@ bool load_test(struct loader *loader, const struct yaml_node *node)
         return yaml_fail(
             node, loader->err,
             "write a test like {request: \"GET https://example.org/\", expect: allow}");
-    if (!read_request(loader, yaml_get(node, "request"), &test) ||
-        !read_expectation(loader, node, &test))
+    if (!read_request(loader, node, &test) || !read_expectation(loader, node, &test))
         return false;
     policy->tests = arena_grow(&policy->arena, policy->tests, policy->test_count, sizeof test);
     policy->tests[policy->test_count++] = test;

@@ -101,7 +101,7 @@ static void compare(void *context, const struct rule *other, const struct host_p
     struct linter *linter = context;
     const struct rule *rule = linter->rule;
 
-    if (other == rule || (other->yields_to & linter->policy->named) ||
+    if (other == rule || other->programs.count || (other->yields_to & linter->policy->named) ||
         !covers_ports(linter, other, host))
         return;
     if (other->denies && denies_all_of(other, rule))

@@ -15,6 +15,7 @@ struct policy {
     const struct rule **rules;
     size_t rule_count;
     struct rule_index index;
+    bool names_programs;
 
     struct credential *credentials[POLICY_MAX_CREDENTIALS];
     size_t credential_count;

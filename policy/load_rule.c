@@ -1,5 +1,6 @@
 /* policy/load_rule.c: one rule from YAML, and what must hold between its keys. */
 #include "policy/load.h"
+#include "policy/program.h"
 
 #include <sodium.h>
 
@@ -236,13 +237,15 @@ static bool read_map(struct loader *loader, struct rule *rule, const struct yaml
     static const char *const keys[] = {
         "except",    "host",      "name",  "ports",      "protocol",
         "methods",   "paths",     "query", "credential", "foreign_credentials",
-        "addresses", "websocket", "rate",  "max_upload", NULL};
-    static const char *const later[] = {"git", "mcp", "jsonrpc", "graphql", "programs", NULL};
+        "addresses", "websocket", "rate",  "max_upload", "programs",
+        NULL};
+    static const char *const later[] = {"git", "mcp", "jsonrpc", "graphql", NULL};
 
     return yaml_check_keys(map, "a rule", keys + !rule->from_use, later, loader->err) &&
            read_name(loader, rule, yaml_get(map, "name")) &&
            read_list(loader, rule, map, "host", rule_add_host) &&
            read_list(loader, rule, map, "ports", rule_add_ports) &&
+           read_list(loader, rule, map, "programs", rule_add_program) &&
            read_switches(loader, rule, map) && check_keys_agree(rule, map, loader->err) &&
            read_list(loader, rule, map, "methods", rule_add_methods) &&
            read_list(loader, rule, map, "paths", rule_add_path) &&

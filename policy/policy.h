@@ -51,6 +51,9 @@ const struct credential *policy_credential(const struct policy *policy, size_t i
  * its index. Call it before the first decision. */
 void policy_omit_credential(struct policy *policy, size_t index);
 
+/* Whether any rule has `programs`, so that it is worth finding out which one is calling. */
+bool policy_names_programs(const struct policy *policy);
+
 /* `hide` paths as written: they may start with ~/, or be relative to the working directory. */
 size_t policy_hide_count(const struct policy *policy);
 const char *policy_hide(const struct policy *policy, size_t index);

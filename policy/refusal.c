@@ -207,11 +207,20 @@ static void put_subject(struct line *line, const struct request *request)
         put(line, " with its method override");
 }
 
+static void put_program(struct line *line, const struct request *request)
+{
+    if (!request->program.len)
+        return;
+    put(line, " by ");
+    put_escaped(line, span_take(request->program, SHOWN_PATH_MAX));
+}
+
 static void detail_not_allowed(struct line *line, const struct request *request,
                                const struct decision *decision)
 {
     put(line, "No rule allows ");
     put_subject(line, request);
+    put_program(line, request);
     if (decision->about)
         put(line, " as a relay, since credential %s covers it", decision->about->name);
     put(line, ".");
@@ -272,6 +281,7 @@ const char *policy_detail(const struct request *request, const struct decision *
     } else if (reason == REASON_DENIED_BY_RULE && decision->rule) {
         put(&line, "The rule %s denies ", decision->rule);
         put_subject(&line, request);
+        put_program(&line, request);
         put(&line, decision->opaque ? ": a relay hides the requests that the rule is about. Give "
                                       "the rule `ports`, or `protocol: http`."
                                     : ".");

@@ -42,6 +42,7 @@ struct rule {
     size_t port_count;
     enum reach protocol; /* REACH_DENIED in a deny rule that covers them all */
     enum rule_scheme scheme;
+    struct spans programs;
 
     struct spans methods, paths;
     struct spans reread_paths; /* other readings of `paths`, for other readings of a request */

@@ -1,6 +1,6 @@
 #include "policy/trial.h"
 
-#include "policy/load.h"
+#include "policy/program.h"
 
 const struct credential *trial_credential(const struct trial *trial, const struct rule *rule)
 {
@@ -95,7 +95,9 @@ static void consider(void *context, const struct rule *rule, const struct host_p
 
     if ((rule->yields_to & trial->replaced) || !rule_has_port(rule, host, trial->request->port))
         return;
-    if (rule->denies) {
+    if (!rule_matches_program(rule, trial->request->program)) {
+        reading->host_allowed |= !rule->denies && rule->protocol == reading->protocol;
+    } else if (rule->denies) {
         if (is_request ? matches_request(reading, rule) : denies_connection(reading, rule, host))
             note_deny(reading, rule);
     } else if (rule->protocol == reading->protocol) {

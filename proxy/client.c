@@ -32,6 +32,7 @@ static void on_gone(void *argument)
     link_remove(&client->link);
     sandbox_release(client->sandbox);
     free(client->instance_name);
+    free(client->program);
     free(client);
     if (--worker->client_count == 0 && worker->draining)
         loop_stop(&worker->loop);

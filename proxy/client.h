@@ -36,6 +36,7 @@ struct client {
     enum identified_by identified_by;
     char *instance_name; /* NAME/INSTANCE, from a token that has one */
     int64_t expires_ms;  /* when its token does; 0 for never */
+    char *program;       /* the executable that connected, if that was asked and found */
     bool cut;
     bool speaks_h2; /* for the record alone */
     bool busy;      /* with a relay, which a drain waits for */

@@ -15,6 +15,7 @@ void passage_init(struct passage *passage, const struct passage_ops *ops, struct
     passage->ops = ops;
     passage->client = client;
     passage->sandbox = client->sandbox;
+    passage->request.program = passage->begin.program = span_of(client->program);
     passage->decision.reason = REASON_OK; /* no refusal yet; the verdict still denies */
 }
 

@@ -79,8 +79,8 @@ static struct decision judge(struct passage *passage)
         .verdict = VERDICT_ALLOW, .reason = REASON_OK, .reach = REACH_TCP, .rule = "--host-port"};
 
     if (!relay->to_host)
-        decision =
-            policy_reach(passage->sandbox->grant.policy, &passage->host, passage->request.port);
+        decision = policy_reach(passage->sandbox->grant.policy, &passage->host,
+                                passage->request.port, passage->request.program);
     if (decision.verdict == VERDICT_ALLOW && decision.reach != relay->reach)
         decision = (struct decision){.reason = REASON_REQUEST_NOT_ALLOWED, .rule = decision.rule};
     if (decision.reason == REASON_HOST_NOT_ALLOWED && relay->not_http)
@@ -215,9 +215,9 @@ void relay_abandon(struct client *client)
 {
     struct relay *relay = new_relay(client, REACH_TLS, NULL);
 
-    if (client->cut ||
-        policy_reach(client->sandbox->grant.policy, &client->host, client->port).verdict ==
-            VERDICT_ALLOW)
+    if (client->cut || policy_reach(client->sandbox->grant.policy, &client->host, client->port,
+                                    span_of(client->program))
+                               .verdict == VERDICT_ALLOW)
         finish(relay, REASON_ABORTED, CLOSE_QUICK);
     else
         start(relay); /* which refuses it, with the rule to add */

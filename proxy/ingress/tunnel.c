@@ -24,7 +24,9 @@ static enum reach reach_of(const struct client *client)
 {
     if (client->host.len == 0 || client->port == 0)
         return REACH_DENIED;
-    return policy_reach(client->sandbox->grant.policy, &client->host, client->port).reach;
+    return policy_reach(client->sandbox->grant.policy, &client->host, client->port,
+                        span_of(client->program))
+        .reach;
 }
 
 static void on_release(struct task *task)

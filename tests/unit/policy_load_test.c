@@ -134,8 +134,7 @@ static void test_what_is_not_built_is_never_ignored(void **state)
                                         "allow: {host: a.com, git: {fetch: x}}",
                                         "allow: {host: a.com, mcp: {}}",
                                         "deny: {host: a.com, jsonrpc: {}}",
-                                        "deny: {host: a.com, graphql: {}}",
-                                        "allow: {host: a.com, programs: curl}"};
+                                        "deny: {host: a.com, graphql: {}}"};
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         expect_error(span_of(texts[i]), "1:", "not supported in this version");

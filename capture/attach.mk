@@ -1,0 +1,3 @@
+# `attach`, `detach`, and the `programs` of a rule.
+libkeysluice_a_SOURCES += \
+	policy/program.c policy/program.h
