@@ -134,6 +134,11 @@ struct secret *context_secret(const struct context *context, const struct creden
     const struct config_credential *configured =
         config_credential(context->config, credential->name);
 
+    if (credential->type != CREDENTIAL_STATIC) {
+        error_set(err, ERROR_USAGE, "type `%s` is not supported in this version",
+                  credential_type_name(credential->type));
+        return NULL;
+    }
     if (credential->from_preset)
         return preset_secret(credential, err);
     if (configured && configured->from_env)

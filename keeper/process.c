@@ -36,9 +36,9 @@ static int plan_descriptors(posix_spawn_file_actions_t *actions, int channel)
     return failure;
 }
 
-static int spawn(pid_t *pid, int channel, char **environment)
+static int spawn(pid_t *pid, const char *command, int channel, char **environment)
 {
-    char *argv[] = {"keysluice", WORKER_COMMAND, NULL};
+    char *argv[] = {"keysluice", (char *)command, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t blocked;
@@ -60,7 +60,7 @@ static int spawn(pid_t *pid, int channel, char **environment)
     return failure;
 }
 
-pid_t process_spawn_worker(int *channel, struct error *err)
+pid_t process_spawn(const char *command, int *channel, struct error *err)
 {
     char *environment[COUNT_OF(kept_variables) + 1] = {0};
     struct arena arena = {0};
@@ -78,7 +78,7 @@ pid_t process_spawn_worker(int *channel, struct error *err)
             environment[kept++] = arena_format(&arena, "%s=%s", kept_variables[i], value);
     }
 
-    int failure = spawn(&pid, ends[1], environment);
+    int failure = spawn(&pid, command, ends[1], environment);
 
     arena_free(&arena);
     close(ends[1]);

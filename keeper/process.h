@@ -1,4 +1,4 @@
-/* keeper/process.h: starting a worker's process, and seeing it end. */
+/* keeper/process.h: starting a worker's or a helper's process, and seeing it end. */
 #pragma once
 
 #include "base/error.h"
@@ -11,8 +11,8 @@ enum {
 
 /* A fresh exec of this program, so that it inherits no key. It has the other end of `*channel`,
  * our stderr, and a process group of its own. Signals meant for the keeper are blocked in it.
- * -1 on failure. */
-pid_t process_spawn_worker(int *channel, struct error *err);
+ * `command` is the internal command that it runs. -1 on failure. */
+pid_t process_spawn(const char *command, int *channel, struct error *err);
 
 /* Waits up to `grace_ms` for the process to exit, then kills it. True if it exited with 0; `how`
  * says how it ended. */

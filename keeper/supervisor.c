@@ -214,7 +214,7 @@ static bool fill(struct post *post, struct error *err)
     int fd, journal = -1;
 
     post->started_ms = clock_steady_ms();
-    post->pid = process_spawn_worker(&fd, err);
+    post->pid = process_spawn(WORKER_COMMAND, &fd, err);
     if (post->pid < 0)
         return false;
     post->channel = channel_new(options->events, fd, &channel);

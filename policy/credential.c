@@ -66,6 +66,8 @@ struct credential *credential_copy(const struct credential *credential)
         copy->hosts[i] = credential->hosts[i];
     for (size_t i = 0; i < copy->env_count; i++)
         copy->env[i] = xstrdup(credential->env[i]);
+    for (size_t i = 0; i < OPTION_COUNT; i++)
+        copy->options[i] = credential->options[i] ? xstrdup(credential->options[i]) : NULL;
     return copy;
 }
 
@@ -80,6 +82,7 @@ void credential_free(struct credential *credential)
     if (!credential)
         return;
     clear_env(credential);
+    credential_clear_options(credential);
     free(credential->hosts);
     free(credential);
 }
@@ -148,23 +151,13 @@ static bool set_switch(bool *out, const char *field, const char *value, const ch
     return true;
 }
 
-static bool check_type(const char *value, struct error *err)
-{
-    static const char *const later[] = {"aws", "oauth2", "gcp", "github-app"};
-
-    for (size_t i = 0; i < COUNT_OF(later); i++)
-        if (strcmp(value, later[i]) == 0)
-            return fail_usage(err, "type `%s` is not supported in this version; use static", value);
-    return strcmp(value, "static") == 0 || fail_usage(err, "`type` must be static");
-}
-
 bool credential_set(struct credential *credential, const char *field, const char *value,
                     struct error *err)
 {
     if (strcmp(field, "auth") == 0)
         return parse_auth(value, &credential->auth, err);
     if (strcmp(field, "type") == 0)
-        return check_type(value, err);
+        return credential_set_type(credential, value, err);
     if (strcmp(field, "shape") == 0)
         return set_switch(&credential->jwt, field, value, "plain", "jwt", err);
     if (strcmp(field, "cleartext") == 0)
@@ -252,6 +245,12 @@ bool credential_set_env(struct credential *credential, const char *const *names,
     return true;
 }
 
+static const char *const usual_variables[CREDENTIAL_TYPE_COUNT][2] = {
+    [CREDENTIAL_AWS] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"},
+    [CREDENTIAL_GCP] = {"CLOUDSDK_AUTH_ACCESS_TOKEN", "GOOGLE_OAUTH_ACCESS_TOKEN"},
+    [CREDENTIAL_GITHUB_APP] = {"GH_TOKEN", "GITHUB_TOKEN"},
+};
+
 bool credential_finish(struct credential *credential, struct error *err)
 {
     if (!credential->host_count)
@@ -259,8 +258,12 @@ bool credential_finish(struct credential *credential, struct error *err)
                           "credential `%s` has no hosts; name those that its secret may go "
                           "to, with --host (or `hosts` in the config)",
                           credential->name);
+    if (!credential_finish_options(credential, err))
+        return false;
     if (credential->env_count)
         return true;
+    if (usual_variables[credential->type][0])
+        return credential_set_env(credential, usual_variables[credential->type], 2, err);
 
     char *name =
         xformat("%s%s_API_KEY", ascii_is_digit(credential->name[0]) ? "_" : "", credential->name);

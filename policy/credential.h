@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/span.h"
 #include "base/yaml.h"
+#include "policy/credential_options.h"
 #include "policy/host.h"
 
 #define CREDENTIAL_NAME_MAX 63
@@ -38,6 +39,8 @@ struct credential {
     char prefix[CREDENTIAL_TEXT_MAX + 1]; /* start of the placeholder; may be "" */
     bool jwt;                             /* `shape: jwt`: the placeholder parses as a JWT */
     bool cleartext;
+    enum credential_type type;
+    char *options[OPTION_COUNT]; /* NULL where not set */
 
     /* Set in a policy's own copies, and never stored. */
     size_t index;     /* its place among the policy's credentials */
@@ -57,14 +60,24 @@ bool credential_set_hosts(struct credential *credential, const char *const *host
                           struct error *err);
 bool credential_set_env(struct credential *credential, const char *const *names, size_t count,
                         struct error *err);
+/* Another type drops the options. An option must be one of the type's; "" unsets it. */
+bool credential_set_type(struct credential *credential, const char *name, struct error *err);
+bool credential_set_option(struct credential *credential, enum credential_option option,
+                           const char *value, struct error *err);
+void credential_clear_options(struct credential *credential);
 /* Sets the fields that the map has. Its `from` key is accepted and left to the caller. */
 bool credential_set_yaml(struct credential *credential, const struct yaml_node *map,
                          struct error *err);
 
-/* Fills in the default variable, and checks that there are hosts. May be called again. */
+/* Fills in the defaults, and checks that nothing is missing. May be called again. */
 bool credential_finish(struct credential *credential, struct error *err);
+bool credential_finish_options(struct credential *credential, struct error *err); /* part of it */
 
-/* One JSON object, {"name", "hosts", "auth", "env", "prefix", "shape", "cleartext"}; free() it. */
+bool credential_option_is(const struct credential *credential, enum credential_option option,
+                          const char *value);
+
+/* One JSON object, {"name", "hosts", "auth", "env", "prefix", "shape", "cleartext"} and, unless it
+ * is static, "type" and its options; free() it. */
 char *credential_to_json(const struct credential *credential);
 /* Checks every field again, and returns a finished credential. */
 struct credential *credential_from_json(struct span json, struct error *err);

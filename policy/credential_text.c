@@ -38,11 +38,44 @@ static bool set_text(struct credential *credential, const struct yaml_node *map,
     return credential_set(credential, key, node->text, err) || yaml_locate(node, err);
 }
 
+/* A list stands for its words with spaces between, as scopes are written. */
+static bool set_option(struct credential *credential, enum credential_option option,
+                       const struct yaml_node *node, struct error *err)
+{
+    struct buffer words = {0};
+    const char *word = "";
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < yaml_count(node); i++) {
+        ok = yaml_text(yaml_item(node, i), credential_option_key(option), &word, err);
+        buffer_printf(&words, "%s%s", i ? " " : "", word);
+    }
+    ok = ok && (credential_set_option(credential, option, buffer_string(&words), err) ||
+                yaml_locate(node, err));
+    buffer_free(&words);
+    return ok;
+}
+
+static bool set_options(struct credential *credential, const struct yaml_node *map,
+                        struct error *err)
+{
+    for (enum credential_option option = 0; option < OPTION_COUNT; option++) {
+        const struct yaml_node *node = yaml_get(map, credential_option_key(option));
+
+        if (node && !set_option(credential, option, node, err))
+            return false;
+    }
+    return true;
+}
+
+#define OPTION_KEY(constant, key, ...) key,
+
 bool credential_set_yaml(struct credential *credential, const struct yaml_node *map,
                          struct error *err)
 {
-    static const char *const keys[] = {"hosts", "auth",      "env",  "prefix", "shape",
-                                       "type",  "cleartext", "from", NULL};
+    static const char *const keys[] = {"hosts",     "auth",  "env",
+                                       "prefix",    "shape", "type",
+                                       "cleartext", "from",  CREDENTIAL_OPTIONS(OPTION_KEY) NULL};
     static const char *const later[] = {"api", "budget", NULL};
 
     return yaml_check_keys(map, "a credential", keys, later, err) &&
@@ -50,6 +83,7 @@ bool credential_set_yaml(struct credential *credential, const struct yaml_node *
            set_list(credential, map, "env", credential_set_env, err) &&
            set_text(credential, map, "auth", err) && set_text(credential, map, "prefix", err) &&
            set_text(credential, map, "shape", err) && set_text(credential, map, "type", err) &&
+           set_options(credential, map, err) &&
            yaml_bool(yaml_get(map, "cleartext"), "cleartext", &credential->cleartext, err);
 }
 
@@ -68,6 +102,14 @@ char *credential_to_json(const struct credential *credential)
         json_pack("{ss so ss so ss ss sb}", "name", credential->name, "hosts", hosts, "auth",
                   auth_format(&credential->auth, auth), "env", env, "prefix", credential->prefix,
                   "shape", credential->jwt ? "jwt" : "plain", "cleartext", credential->cleartext));
+
+    if (credential->type != CREDENTIAL_STATIC)
+        json_object_set_new(object, "type", json_string(credential_type_name(credential->type)));
+    for (enum credential_option option = 0; option < OPTION_COUNT; option++)
+        if (credential->options[option])
+            json_object_set_new(object, credential_option_key(option),
+                                json_string(credential->options[option]));
+
     char *text = must(json_dumps(object, JSON_COMPACT));
 
     json_decref(object);
@@ -86,29 +128,53 @@ static bool set_array(struct credential *credential, const json_t *array, list_s
     return set(credential, items, count, err);
 }
 
+static bool fail_unreadable(struct error *err)
+{
+    return fail(err, "a stored credential is damaged, or from a newer keysluice");
+}
+
+static bool set_member(struct credential *credential, const char *key, const json_t *value,
+                       struct error *err)
+{
+    const char *text = json_string_value(value);
+
+    if (strcmp(key, "name") == 0)
+        return true;
+    if (strcmp(key, "hosts") == 0)
+        return set_array(credential, value, credential_set_hosts, err);
+    if (strcmp(key, "env") == 0)
+        return set_array(credential, value, credential_set_env, err);
+    if (json_is_boolean(value))
+        text = json_is_true(value) ? "true" : "false";
+    if (!text)
+        return fail_unreadable(err);
+    for (enum credential_option option = 0; option < OPTION_COUNT; option++)
+        if (strcmp(key, credential_option_key(option)) == 0)
+            return credential_set_option(credential, option, text, err);
+    return credential_set(credential, key, text, err) || fail_unreadable(err);
+}
+
 static struct credential *from_object(json_t *object, struct error *err)
 {
-    const char *name, *auth, *prefix, *shape;
-    json_t *hosts, *env;
-    int cleartext;
+    const char *name, *type = "static";
+    json_t *value;
 
-    if (json_unpack(object, "{ss so ss so ss ss sb !}", "name", &name, "hosts", &hosts, "auth",
-                    &auth, "env", &env, "prefix", &prefix, "shape", &shape, "cleartext",
-                    &cleartext) != 0) {
-        error_set(err, ERROR_FAILURE, "a stored credential is damaged, or from a newer keysluice");
+    if (json_unpack(object, "{ss s?s so so so so so so}", "name", &name, "type", &type, "hosts",
+                    &value, "auth", &value, "env", &value, "prefix", &value, "shape", &value,
+                    "cleartext", &value) != 0) {
+        fail_unreadable(err);
         return NULL;
     }
 
     struct credential *credential = credential_new(name, err);
+    bool ok = credential && credential_set_type(credential, type, err);
 
-    if (credential && set_array(credential, hosts, credential_set_hosts, err) &&
-        set_array(credential, env, credential_set_env, err) &&
-        credential_set(credential, "auth", auth, err) &&
-        credential_set(credential, "prefix", prefix, err) &&
-        credential_set(credential, "shape", shape, err) && credential_finish(credential, err)) {
-        credential->cleartext = cleartext;
+    if (ok)
+        credential_clear_options(credential); /* a preset's */
+    for (void *at = json_object_iter(object); ok && at; at = json_object_iter_next(object, at))
+        ok = set_member(credential, json_object_iter_key(at), json_object_iter_value(at), err);
+    if (ok && credential_finish(credential, err))
         return credential;
-    }
     credential_free(credential);
     return NULL;
 }

@@ -13,3 +13,5 @@ libkeysluice_a_SOURCES += \
 	vault/vault.c vault/vault.h
 
 unit_tests += tests/unit/derived_test tests/unit/vault_test
+
+include vault/types.mk

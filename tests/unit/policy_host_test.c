@@ -292,7 +292,7 @@ static void test_bad_fields_are_refused_without_being_repeated(void **state)
         {"auth", "basic:me:hunter2"},
         {"auth", "query:key=hunter2"},
         {"prefix", "hunter2 "},
-        {"type", "aws"},
+        {"type", "kerberos"},
         {"api", "openai"},
         {"cleartext", "hunter2"},
     };

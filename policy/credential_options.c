@@ -1,0 +1,183 @@
+/* policy/credential_options.c: a credential's type and options. Errors never repeat a value. */
+#include "base/text.h"
+#include "policy/credential.h"
+#include "policy/url.h"
+
+#include <stdlib.h>
+
+#define FOR(type) (1U << CREDENTIAL_##type)
+#define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
+
+/* Each check returns what the value must be, or NULL if it is that. */
+
+static const char *check_text(const char *value)
+{
+    for (; *value; value++)
+        if ((unsigned char)*value < ' ' || (unsigned char)*value > '~')
+            return "one line of ASCII";
+    return NULL;
+}
+
+static const char *check_word(const char *value)
+{
+    for (const char *at = value; *at; at++)
+        if (!ascii_is_alnum(*at) && (at == value || !strchr("-_.", *at)))
+            return "one word of letters, digits, dashes, dots and underscores";
+    return NULL;
+}
+
+static const char *check_url(const char *value)
+{
+    struct url url;
+
+    return url_parse(span_of(value), &url) ? NULL : "a URL like https://example.com/path";
+}
+
+static const char *check_grant(const char *value)
+{
+    bool known = !strcmp(value, "client_credentials") || !strcmp(value, "refresh_token");
+
+    return known ? NULL : "client_credentials or refresh_token";
+}
+
+static const char *check_client_auth(const char *value)
+{
+    bool known = !strcmp(value, "basic") || !strcmp(value, "form") || !strcmp(value, "json");
+
+    return known ? NULL : "basic, form or json";
+}
+
+static const char *check_permissions(const char *value)
+{
+    struct span rest = span_of(value), name, level;
+
+    for (struct span item; span_next(&rest, ' ', &item);) {
+        span_cut(item, '=', &name, &level);
+        if (item.len && (!name.len || strspn(name.ptr, LOWER_CASE "_") != name.len ||
+                         !(span_eq(level, SPAN("read")) || span_eq(level, SPAN("write")) ||
+                           span_eq(level, SPAN("admin")))))
+            return "NAME=read or NAME=write, with spaces between, like \"contents=read\"";
+    }
+    return NULL;
+}
+
+static const char *check_arn(const char *value)
+{
+    bool valid = span_starts(span_of(value), SPAN("arn:")) && !check_text(value);
+
+    return valid ? NULL : "like arn:aws:iam::123456789012:role/NAME";
+}
+
+static const char *check_duration(const char *value)
+{
+    const uint64_t minute = 60000;
+    uint64_t ms;
+    bool valid = text_to_duration(span_of(value), &ms) && ms >= 15 * minute && ms <= 720 * minute;
+
+    return valid ? NULL : "from 15m to 12h";
+}
+
+static const struct {
+    const char *key;
+    unsigned types;
+    const char *(*check)(const char *value);
+} options[OPTION_COUNT] = {[OPTION_LOGIN] = {"login", FOR(OAUTH2), check_word},
+                           [OPTION_PROFILE] = {"profile", FOR(OAUTH2), check_text},
+#define OPTION_ROW(constant, key, flag, value, types, check, help)                                 \
+    [OPTION_##constant] = {key, types, check},
+                           CREDENTIAL_OPTIONS(OPTION_ROW)
+#undef OPTION_ROW
+};
+
+static const struct {
+    enum credential_type type;
+    enum credential_option option;
+    const char *fallback; /* NULL if it has to be given */
+} essentials[] = {
+    {CREDENTIAL_OAUTH2, OPTION_TOKEN_URL, NULL},
+    {CREDENTIAL_OAUTH2, OPTION_CLIENT_ID, NULL},
+    {CREDENTIAL_OAUTH2, OPTION_GRANT, "client_credentials"},
+    {CREDENTIAL_OAUTH2, OPTION_CLIENT_AUTH, "basic"},
+    {CREDENTIAL_GCP, OPTION_TOKEN_URL, "https://oauth2.googleapis.com/token"},
+    {CREDENTIAL_GCP, OPTION_SCOPE, "https://www.googleapis.com/auth/cloud-platform"},
+    {CREDENTIAL_GITHUB_APP, OPTION_APP_ID, NULL},
+    {CREDENTIAL_GITHUB_APP, OPTION_INSTALLATION, NULL},
+    {CREDENTIAL_GITHUB_APP, OPTION_API_URL, "https://api.github.com"},
+};
+
+const char *credential_type_name(enum credential_type type)
+{
+    static const char *const names[] = {"static", "aws", "oauth2", "gcp", "github-app"};
+
+    return names[type];
+}
+
+const char *credential_option_key(enum credential_option option)
+{
+    return options[option].key;
+}
+
+void credential_clear_options(struct credential *credential)
+{
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        free(credential->options[i]);
+        credential->options[i] = NULL;
+    }
+}
+
+bool credential_set_type(struct credential *credential, const char *name, struct error *err)
+{
+    for (enum credential_type type = 0; type < CREDENTIAL_TYPE_COUNT; type++) {
+        if (strcmp(name, credential_type_name(type)) != 0)
+            continue;
+        if (type != credential->type)
+            credential_clear_options(credential);
+        credential->type = type;
+        return true;
+    }
+    return fail_usage(err, "`type` must be static, aws, oauth2, gcp or github-app");
+}
+
+bool credential_set_option(struct credential *credential, enum credential_option option,
+                           const char *value, struct error *err)
+{
+    const char *key = options[option].key, *wanted = *value ? options[option].check(value) : NULL;
+
+    if (!(options[option].types & 1U << credential->type))
+        return fail_usage(err, "a credential of type %s takes no `%s`; remove it, or set `type`",
+                          credential_type_name(credential->type), key);
+    if (wanted)
+        return fail_usage(err, "`%s` must be %s", key, wanted);
+    if (strlen(value) > OPTION_MAX_LEN)
+        return fail_usage(err, "`%s` is longer than the limit of %d bytes", key, OPTION_MAX_LEN);
+    free(credential->options[option]);
+    credential->options[option] = *value ? xstrdup(value) : NULL;
+    return true;
+}
+
+bool credential_finish_options(struct credential *credential, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(essentials); i++) {
+        char **value = &credential->options[essentials[i].option];
+
+        if (essentials[i].type != credential->type || *value)
+            continue;
+        if (!essentials[i].fallback)
+            return fail_usage(err, "a credential of type %s needs `%s`; see `secret set --help`",
+                              credential_type_name(credential->type),
+                              options[essentials[i].option].key);
+        *value = xstrdup(essentials[i].fallback);
+    }
+    for (size_t i = 0; i < OPTION_COUNT; i++)
+        if (options[i].check == check_url && !credential->cleartext &&
+            span_starts_nocase(span_of(credential->options[i]), SPAN("http:")))
+            return fail_usage(err, "the secret would go to `%s` without TLS; use https://",
+                              options[i].key);
+    return true;
+}
+
+bool credential_option_is(const struct credential *credential, enum credential_option option,
+                          const char *value)
+{
+    return span_eq(span_of(credential->options[option]), span_of(value));
+}

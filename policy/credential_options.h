@@ -1,0 +1,66 @@
+/* policy/credential_options.h: the types of credential, and the options that each takes.
+ *
+ * An option is text that is no secret. The one table below gives the config's keys, the flags of
+ * `secret set`, and the members of a stored credential. */
+#pragma once
+
+enum credential_type {
+    CREDENTIAL_STATIC,
+    CREDENTIAL_AWS,
+    CREDENTIAL_OAUTH2,
+    CREDENTIAL_GCP,
+    CREDENTIAL_GITHUB_APP,
+    CREDENTIAL_TYPE_COUNT,
+};
+
+enum {
+    OPTION_MAX_LEN = 2048,
+};
+
+/* Constant, key, flag, the flag's value, the types that take it, its check, help. */
+#define CREDENTIAL_OPTIONS(X)                                                                      \
+    X(TOKEN_URL, "token_url", "token-url", "URL", FOR(OAUTH2) | FOR(GCP), check_url,               \
+      "oauth2, gcp: the token endpoint")                                                           \
+    X(GRANT, "grant", "grant", "GRANT", FOR(OAUTH2), check_grant,                                  \
+      "oauth2: client_credentials (the default) or refresh_token")                                 \
+    X(CLIENT_ID, "client_id", "client-id", "ID", FOR(OAUTH2), check_text, "oauth2: the client")    \
+    X(CLIENT_AUTH, "client_auth", "client-auth", "HOW", FOR(OAUTH2), check_client_auth,            \
+      "oauth2: basic (the default), form or json")                                                 \
+    X(SCOPE, "scope", "scope", "SCOPES", FOR(OAUTH2) | FOR(GCP), check_text,                       \
+      "oauth2, gcp: scopes, with spaces between")                                                  \
+    X(AUDIENCE, "audience", "audience", "TEXT", FOR(OAUTH2), check_text,                           \
+      "oauth2: the API that tokens are for, if the provider asks")                                 \
+    X(SUBJECT, "subject", "subject", "USER", FOR(GCP), check_text,                                 \
+      "gcp: the user to act as, by domain-wide delegation")                                        \
+    X(APP_ID, "app_id", "app-id", "ID", FOR(GITHUB_APP), check_word,                               \
+      "github-app: its client ID or app ID")                                                       \
+    X(INSTALLATION, "installation", "installation", "ID", FOR(GITHUB_APP), check_word,             \
+      "github-app: the installation's ID, or the account that it is on")                           \
+    X(PERMISSIONS, "permissions", "permissions", "LIST", FOR(GITHUB_APP), check_permissions,       \
+      "github-app: such as \"contents=write issues=read\" (default: all it has)")                  \
+    X(API_URL, "api_url", "api-url", "URL", FOR(GITHUB_APP), check_url,                            \
+      "github-app: the API of a GitHub Enterprise")                                                \
+    X(REGION, "region", "region", "REGION", FOR(AWS), check_word, "aws: the region to sign for")   \
+    X(SERVICE, "service", "service", "NAME", FOR(AWS), check_word, "aws: the service to sign for") \
+    X(ROLE_ARN, "role_arn", "role-arn", "ARN", FOR(AWS), check_arn, "aws: a role to assume")       \
+    X(EXTERNAL_ID, "external_id", "external-id", "ID", FOR(AWS), check_text,                       \
+      "aws: the external ID that the role asks for")                                               \
+    X(SESSION_NAME, "session_name", "session-name", "NAME", FOR(AWS), check_text,                  \
+      "aws: the name of the role's session")                                                       \
+    X(DURATION, "duration", "duration", "TIME", FOR(AWS), check_duration,                          \
+      "aws: how long a session of the role lasts")                                                 \
+    X(STS_URL, "sts_url", "sts-url", "URL", FOR(AWS), check_url, "aws: where to assume the role")
+
+enum credential_option {
+#define OPTION_CONSTANT(constant, ...) OPTION_##constant,
+    CREDENTIAL_OPTIONS(OPTION_CONSTANT)
+#undef OPTION_CONSTANT
+
+    /* `secret import` sets these two, which are no keys of the config. */
+    OPTION_LOGIN,   /* the client whose login this is: see vault/login.h */
+    OPTION_PROFILE, /* JSON: what its login file says of the account */
+    OPTION_COUNT,
+};
+
+const char *credential_type_name(enum credential_type type);
+const char *credential_option_key(enum credential_option option);
