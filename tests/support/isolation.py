@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -100,11 +101,23 @@ def replace_system_files(scratch):
             mount(scratch / "etc" / name, Path("/etc", name), flags=MS_BIND)
 
 
+def restore_signals():
+    """`nohup` and a shell's `&` ignore signals, and every program started here would inherit that.
+
+    A handler ignores them just as well, and is not inherited.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN,
+                   signal.SIGTTOU):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
 def isolate(needed):
     """Cuts this process off, and returns its scratch directory."""
     gain_namespace_rights()
     enter_new_network()
     os.umask(0o022)
+    restore_signals()
     scratch = mount_scratch(needed)
     replace_system_files(scratch)
     for name in list(os.environ):
