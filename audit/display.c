@@ -130,6 +130,8 @@ static void add_traffic(const struct display *display, json_t *record, struct bu
 
     if (record_is_denial(record))
         add_coloured(display, out, RED, "deny   ");
+    else if (record_number(record, "class_uid") == OCSF_DNS)
+        buffer_add(out, SPAN("local  ")); /* answered here: nothing was let out */
     else
         add_coloured(display, out, fine ? GREEN : YELLOW, "allow  ");
     add_column(out, method_of(record, record_number(record, "class_uid")), METHOD_WIDTH);

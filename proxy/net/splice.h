@@ -34,5 +34,5 @@ struct splice {
 /* Set `on_end`, the timeout and both limits first. It takes over both sockets, with whatever
  * their connections have read or queued. Closing them is still the caller's job, after
  * `splice_stop`, which `on_end` must call too. */
-void splice_start(struct splice *splice, struct conn *client, struct conn *origin);
-void splice_stop(struct splice *splice);
+void splice_start(struct splice *both, struct conn *client, struct conn *origin);
+void splice_stop(struct splice *both);
