@@ -1,0 +1,223 @@
+#include "proxy/filters/leak.h"
+
+#include "proxy/mask/lane.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* ---- The head ---- */
+
+static bool in_name(const struct matcher *matcher, struct span name)
+{
+    char joined[256];
+    size_t len = 0;
+
+    if (!matcher)
+        return false;
+    for (size_t i = 0; i < name.len && len < sizeof joined; i++)
+        if (name.ptr[i] != '.')
+            joined[len++] = name.ptr[i];
+    return matcher_finds(matcher, name) || matcher_finds(matcher, span_at(joined, len));
+}
+
+bool leak_in_host(const struct matcher *matcher, const struct host *host)
+{
+    return in_name(matcher, host_span(host));
+}
+
+static bool in_fields(const struct matcher *matcher, const struct fields *fields)
+{
+    for (size_t i = 0; fields && i < fields->count; i++)
+        if (matcher_finds(matcher, fields->items[i].name) ||
+            matcher_finds(matcher, fields->items[i].value))
+            return true;
+    return false;
+}
+
+bool leak_in_head(const struct matcher *matcher, const struct head *head)
+{
+    return matcher && (matcher_finds(matcher, head->method) ||
+                       matcher_finds(matcher, head->target) || in_fields(matcher, &head->fields));
+}
+
+/* ---- Records and refusals ---- */
+
+static void scrub(const struct matcher *matcher, struct entry_begin *begin, struct arena *arena)
+{
+    matcher_mask(matcher, &begin->method, arena);
+    matcher_mask(matcher, &begin->target, arena);
+    matcher_mask(matcher, &begin->trace_id, arena);
+    matcher_mask(matcher, &begin->host, arena);
+    if (in_name(matcher, begin->host))
+        begin->host = SPAN("********");
+}
+
+void leak_scrub(const struct sandboxes *all, const struct sandbox *sandbox,
+                struct entry_begin *begin, struct arena *arena)
+{
+    if (sandbox)
+        scrub(sandbox->grant.matcher, begin, arena);
+    else
+        for (size_t at = 0; (sandbox = table_next(&all->by_id, &at));)
+            scrub(sandbox->grant.matcher, begin, arena);
+}
+
+static void scrub_in_place(const struct matcher *matcher, char *text)
+{
+    struct arena arena = {0};
+    struct span masked = span_of(text);
+
+    if (matcher_mask(matcher, &masked, &arena))
+        memcpy(text, masked.ptr, masked.len);
+    arena_free(&arena);
+}
+
+void leak_scrub_refusal(const struct passage *passage, struct refusal *refusal)
+{
+    const struct matcher *matcher = passage->sandbox ? passage->sandbox->grant.matcher : NULL;
+
+    if (refusal->reason == REASON_SECRET_IN_REQUEST || leak_in_host(matcher, &passage->host)) {
+        snprintf(refusal->detail, sizeof refusal->detail,
+                 "The request holds the real secret of one of this sandbox's credentials. Send the "
+                 "placeholder instead, and replace the secret, since the sandbox has seen it.");
+        refusal->hint[0] = '\0';
+    }
+    scrub_in_place(matcher, refusal->detail);
+    scrub_in_place(matcher, refusal->hint);
+}
+
+/* ---- The body ---- */
+
+struct leak {
+    struct filter filter;
+    struct quarry quarry;
+    struct lane lane;
+    uint64_t length; /* of a plain body, if known */
+};
+
+static struct leak *from_client(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct leak, filter.client_side);
+}
+
+static void refuse(struct leak *leak)
+{
+    filter_fail(&leak->filter, &(struct fault){.reason = REASON_SECRET_IN_REQUEST});
+}
+
+static void send_end(struct lane *lane, struct fields *trailers)
+{
+    stream_send_end(&CONTAINER_OF(lane, struct leak, lane)->filter.origin_side, trailers);
+}
+
+static void on_lane_failure(struct lane *lane)
+{
+    struct leak *leak = CONTAINER_OF(lane, struct leak, lane);
+
+    if (lane->sieve->found_secret)
+        refuse(leak);
+    else
+        filter_fail(&leak->filter,
+                    &(struct fault){.reason = REASON_OVERLOADED, .detail = lane->sieve->problem});
+}
+
+static void open_lane(struct leak *leak, struct sieve *reader)
+{
+    static const struct lane_ops ops = {.on_end = send_end, .on_failure = on_lane_failure};
+
+    lane_open(&leak->lane, &ops, &leak->filter, &leak->filter.client_side,
+              sieve_that_watches(&leak->quarry, &leak->lane.sink, reader));
+}
+
+/* An encoding that cannot be read is no reason to refuse: a sandbox that means to hide a secret
+ * can as well encrypt it. */
+static void on_request_head(struct stream *stream, struct head *head)
+{
+    struct leak *leak = from_client(stream);
+    struct codings codings;
+    enum coding inner;
+
+    if (head->websocket)
+        open_lane(leak, sieve_for_websocket(&leak->quarry, NULL));
+    else if (codings_of(&head->fields, &codings) && codings.count)
+        open_lane(leak, sieve_for_content(&leak->quarry, NULL, &codings));
+    else if (grpc_coding_of(&head->fields, &inner))
+        open_lane(leak, sieve_for_grpc(&leak->quarry, NULL, inner));
+    else if (head->has_length)
+        leak->length = head->length;
+    pass_request_head(stream, head);
+}
+
+static void on_request_data(struct stream *stream, struct span bytes)
+{
+    struct leak *leak = from_client(stream);
+
+    if (!leak->lane.sieve && bytes.len != leak->length)
+        open_lane(leak, NULL);
+    if (leak->lane.sieve)
+        lane_data(&leak->lane, bytes);
+    else if (quarry_is_in(&leak->quarry, bytes))
+        refuse(leak);
+    else
+        pass_request_data(stream, bytes);
+}
+
+static void on_request_end(struct stream *stream, struct fields *trailers)
+{
+    struct leak *leak = from_client(stream);
+
+    if (in_fields(leak->quarry.first, trailers) || in_fields(*leak->quarry.current, trailers))
+        refuse(leak);
+    else if (leak->lane.sieve)
+        lane_end(&leak->lane, trailers);
+    else
+        pass_request_end(stream, trailers);
+}
+
+static void on_request_consumed(struct stream *stream, size_t n)
+{
+    struct leak *leak = CONTAINER_OF(stream, struct leak, filter.origin_side);
+
+    if (leak->lane.sieve)
+        lane_consumed(&leak->lane, n);
+    else
+        pass_request_consumed(stream, n);
+}
+
+static void release(struct filter *filter)
+{
+    struct leak *leak = CONTAINER_OF(filter, struct leak, filter);
+
+    lane_free(&leak->lane);
+    matcher_release(leak->quarry.first);
+    free(leak);
+}
+
+struct stream *leak_append(struct stream *tail, struct passage *passage, const struct head *request)
+{
+    static const struct stream_ops client_side = {
+        .head = on_request_head,
+        .data = on_request_data,
+        .end = on_request_end,
+        .consumed = pass_response_consumed,
+        .close = pass_client_close,
+    };
+    static const struct stream_ops origin_side = {
+        .head = pass_response_head,
+        .data = pass_response_data,
+        .end = pass_response_end,
+        .consumed = on_request_consumed,
+        .abort = pass_origin_abort,
+        .close = pass_origin_close,
+    };
+    struct grant *grant = &passage->sandbox->grant;
+
+    if (!grant->matcher || !(request->has_body || request->websocket))
+        return tail;
+
+    struct leak *leak = xcalloc(1, sizeof *leak);
+
+    leak->filter.release = release;
+    leak->quarry = (struct quarry){matcher_hold(grant->matcher), &grant->matcher, 0};
+    return filter_append(&leak->filter, tail, passage, &client_side, &origin_side);
+}

@@ -1,0 +1,9 @@
+/* proxy/filters/mask.h: stars out the sandbox's secrets in responses from a credential's hosts. */
+#pragma once
+
+#include "proxy/filters/filter.h"
+
+/* Puts the filters after `tail` if the host needs them, and returns the chain's tail. They may edit
+ * what the request offers to accept, and its Range, so it must be signed after them. */
+struct stream *mask_append(struct stream *tail, struct passage *passage,
+                           const struct head *request);

@@ -1,0 +1,241 @@
+#include "proxy/filters/range.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Positions are at most this, so sums do not wrap. */
+#define UNBOUNDED ((uint64_t)INT64_MAX)
+
+/* RFC 9110 section 14.1.1: from `first` to `last`, or the last `suffix` bytes. */
+struct wanted {
+    uint64_t first, last, suffix;
+};
+
+/* Section 14.4. */
+struct part {
+    uint64_t first, last, total;
+};
+
+struct range {
+    struct filter filter;
+    struct span name; /* of the field that was widened; empty if none was */
+    struct wanted wanted;
+    uint64_t to_skip, to_send;
+};
+
+/* Azure's storage has a name of its own for it, which wins over the standard one. */
+static const struct span range_names[] = {SPAN_INIT("x-ms-range"), SPAN_INIT("range")};
+
+static struct range *from_origin(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct range, filter.origin_side);
+}
+
+void digests_remove(struct fields *fields)
+{
+    static const struct span prefixes[] = {
+        SPAN_INIT("content-md5"), SPAN_INIT("content-digest"),  SPAN_INIT("repr-digest"),
+        SPAN_INIT("digest"),      SPAN_INIT("x-amz-checksum-"), SPAN_INIT("x-goog-hash"),
+    };
+    size_t kept = 0;
+
+    for (size_t i = 0; i < fields->count; i++) {
+        bool digest = false;
+
+        for (size_t j = 0; j < COUNT_OF(prefixes); j++)
+            digest |= span_starts_nocase(fields->items[i].name, prefixes[j]);
+        if (!digest)
+            fields->items[kept++] = fields->items[i];
+    }
+    fields->count = kept;
+}
+
+/* ---- Parsing ---- */
+
+static bool parse_wanted(struct span text, struct wanted *wanted)
+{
+    struct span first, last;
+
+    *wanted = (struct wanted){.last = UNBOUNDED};
+    if (!span_starts_nocase(text, SPAN("bytes=")) ||
+        !span_cut(span_trim(span_skip(text, 6)), '-', &first, &last))
+        return false;
+    if (first.len == 0)
+        return span_to_number(last, UNBOUNDED, &wanted->suffix) && wanted->suffix;
+    return span_to_number(first, UNBOUNDED, &wanted->first) &&
+           (last.len == 0 || span_to_number(last, UNBOUNDED, &wanted->last)) &&
+           wanted->first <= wanted->last;
+}
+
+static bool parse_part(const struct head *head, struct part *part)
+{
+    struct span text = fields_value(&head->fields, SPAN("content-range")), first, last, total;
+
+    part->total = UNBOUNDED;
+    return span_starts_nocase(text, SPAN("bytes ")) &&
+           span_cut(span_skip(text, 6), '/', &text, &total) && span_cut(text, '-', &first, &last) &&
+           span_to_number(first, UNBOUNDED, &part->first) &&
+           span_to_number(last, UNBOUNDED, &part->last) && part->first <= part->last &&
+           (span_eq(total, SPAN("*")) || span_to_number(total, UNBOUNDED, &part->total));
+}
+
+bool range_is_whole(const struct head *response)
+{
+    struct part part;
+
+    return response->status != 206 ||
+           (parse_part(response, &part) && part.first == 0 && part.last + 1 == part.total);
+}
+
+/* ---- The request ---- */
+
+static uint64_t less(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static const char *widened(const struct wanted *wanted, struct arena *arena)
+{
+    uint64_t first = less(wanted->first, RANGE_MARGIN);
+
+    if (wanted->suffix)
+        return arena_format(arena, "bytes=-%" PRIu64,
+                            least(wanted->suffix + RANGE_MARGIN, UNBOUNDED));
+    if (wanted->last + RANGE_MARGIN > UNBOUNDED)
+        return arena_format(arena, "bytes=%" PRIu64 "-", first);
+    return arena_format(arena, "bytes=%" PRIu64 "-%" PRIu64, first, wanted->last + RANGE_MARGIN);
+}
+
+/* Several ranges, or one that is not understood, are dropped, as any server may (section 14.2). */
+static void on_request_head(struct stream *stream, struct head *head)
+{
+    struct range *range = CONTAINER_OF(stream, struct range, filter.client_side);
+
+    for (size_t i = 0; i < COUNT_OF(range_names); i++) {
+        struct span value = fields_value(&head->fields, range_names[i]);
+
+        if (fields_remove(&head->fields, range_names[i]) == 1 && range->name.len == 0 &&
+            parse_wanted(value, &range->wanted)) {
+            range->name = range_names[i];
+            fields_add(&head->fields, head->arena, range->name,
+                       span_of(widened(&range->wanted, head->arena)));
+        }
+    }
+    pass_request_head(stream, head);
+}
+
+/* ---- The response ---- */
+
+static void describe(struct head *head, const char *positions, uint64_t total)
+{
+    const char *size = total == UNBOUNDED ? "*" : arena_format(head->arena, "%" PRIu64, total);
+
+    fields_find(&head->fields, SPAN("content-range"))->value =
+        span_of(arena_format(head->arena, "bytes %s/%s", positions, size));
+}
+
+/* False if the origin's part is not one from which the client's can be cut. */
+static bool narrow(struct range *range, struct head *head)
+{
+    const struct wanted *wanted = &range->wanted;
+    struct part part;
+
+    if (!parse_part(head, &part))
+        return false;
+
+    uint64_t first = wanted->suffix ? less(part.last + 1, wanted->suffix) : wanted->first;
+    uint64_t last = least(wanted->last, part.last);
+
+    if (first == part.first && last == part.last)
+        return true;
+    if (first < part.first || (first > last && part.last + 1 < part.total))
+        return false;
+    if (first > last) { /* only the margin was within the file */
+        head->status = 416;
+        head->phrase = SPAN("Range Not Satisfiable");
+        fields_remove(&head->fields, SPAN("content-encoding"));
+        describe(head, "*", part.total);
+    } else {
+        describe(head, arena_format(head->arena, "%" PRIu64 "-%" PRIu64, first, last), part.total);
+    }
+    digests_remove(&head->fields);
+    range->to_skip = first - part.first;
+    range->to_send = head->length = less(last + 1, first);
+    head->has_length = true;
+    return true;
+}
+
+static void on_response_head(struct stream *stream, struct head *head)
+{
+    struct range *range = from_origin(stream);
+
+    if (head->status == 206 && (range->name.len == 0 || !narrow(range, head)))
+        filter_fail(&range->filter,
+                    &(struct fault){.reason = REASON_UPSTREAM_PROTOCOL,
+                                    .detail = "it sent a range that was not asked for"});
+    else
+        pass_response_head(stream, head);
+}
+
+static void on_response_data(struct stream *stream, struct span bytes)
+{
+    struct range *range = from_origin(stream);
+    size_t skipped = (size_t)least(range->to_skip, bytes.len);
+    struct span kept =
+        span_take(span_skip(bytes, skipped), (size_t)least(range->to_send, bytes.len));
+
+    range->to_skip -= skipped;
+    range->to_send -= kept.len;
+    pass_response_data(stream, kept);
+    stream_send_consumed(stream, bytes.len - kept.len);
+}
+
+static void release(struct filter *filter)
+{
+    free(CONTAINER_OF(filter, struct range, filter));
+}
+
+static bool asks_for_range(const struct head *request)
+{
+    bool found = false;
+
+    for (size_t i = 0; i < COUNT_OF(range_names); i++)
+        found |= fields_find(&request->fields, range_names[i]) != NULL;
+    /* In an upload, Azure's field says where the bytes go. */
+    return found && !span_eq(request->method, SPAN("PUT")) &&
+           !span_eq(request->method, SPAN("PATCH"));
+}
+
+struct stream *range_append(struct stream *tail, struct passage *passage,
+                            const struct head *request)
+{
+    static const struct stream_ops client_side = {
+        .head = on_request_head,
+        .data = pass_request_data,
+        .end = pass_request_end,
+        .consumed = pass_response_consumed,
+        .close = pass_client_close,
+    };
+    static const struct stream_ops origin_side = {
+        .head = on_response_head,
+        .data = on_response_data,
+        .end = pass_response_end,
+        .consumed = pass_request_consumed,
+        .abort = pass_origin_abort,
+        .close = pass_origin_close,
+    };
+
+    if (!asks_for_range(request))
+        return tail;
+
+    struct range *range = xcalloc(1, sizeof *range);
+
+    range->filter.release = release;
+    range->to_send = UINT64_MAX;
+    return filter_append(&range->filter, tail, passage, &client_side, &origin_side);
+}

@@ -1,0 +1,21 @@
+/* proxy/filters/range.h: keeps a secret from being fetched in parts too small to recognise.
+ *
+ * The origin is asked for RANGE_MARGIN more bytes on both sides. Once those have been masked with
+ * the rest they are cut off again, so the client gets just the range that it asked for. */
+#pragma once
+
+#include "proxy/filters/filter.h"
+
+enum {
+    RANGE_MARGIN = 8192,
+};
+
+/* Puts the filter after `tail` if the request has a Range, and returns the chain's tail. */
+struct stream *range_append(struct stream *tail, struct passage *passage,
+                            const struct head *request);
+
+/* Whether a response has the whole representation, as a 206 may too. */
+bool range_is_whole(const struct head *response);
+
+/* Removes the checksums of a body that is not sent as it came. */
+void digests_remove(struct fields *fields);

@@ -1,0 +1,174 @@
+#include "proxy/mask/escapes.h"
+
+static const char marks[ESCAPE_COUNT] = {
+    [ESCAPE_PERCENT] = '%', [ESCAPE_JSON] = '\\', [ESCAPE_WRAP] = '\n'};
+
+/* ---- Finding ---- */
+
+static bool is_in_word(char c)
+{
+    static const bool apart[128] = {['"'] = true, [','] = true, ['<'] = true, ['>'] = true,
+                                    ['['] = true, [']'] = true, ['{'] = true, ['}'] = true};
+
+    return (unsigned char)c > ' ' && (unsigned char)c < 0x7f && !apart[(unsigned char)c];
+}
+
+static bool is_line_end(char c)
+{
+    return c == '\r' || c == '\n';
+}
+
+bool text_is_token(struct span text)
+{
+    bool token = true;
+
+    for (size_t i = 0; i < text.len; i++)
+        token &= is_in_word(text.ptr[i]) && text.ptr[i] != '\\';
+    return token;
+}
+
+bool line_is_wrapped(struct span text, size_t at)
+{
+    at -= at > 0 && text.ptr[at - 1] == '\r';
+    if (at < SHORTEST_WRAPPED_LINE)
+        return false;
+
+    const char *line = text.ptr + at - SHORTEST_WRAPPED_LINE;
+    bool wrapped = !memchr(line, ' ', SHORTEST_WRAPPED_LINE); /* which settles it for prose */
+
+    for (size_t i = SHORTEST_WRAPPED_LINE; wrapped && i--;)
+        wrapped = ascii_is_alnum(line[i]) || (line[i] && strchr("+/-_\\", line[i]));
+    return wrapped;
+}
+
+static int hex_number(struct span text, size_t at, size_t digits)
+{
+    int number = at + digits <= text.len ? 0 : -1;
+
+    for (size_t i = 0; number >= 0 && i < digits; i++) {
+        int digit = ascii_hex_value(text.ptr[at + i]);
+
+        number = digit < 0 ? -1 : number * 16 + digit;
+    }
+    return number;
+}
+
+static bool matters(enum escape escape, struct span text, size_t at, bool tokens_only)
+{
+    if (at + 1 == text.len)
+        return false;
+
+    char next = text.ptr[at + 1];
+
+    if (escape == ESCAPE_PERCENT)
+        return hex_number(text, at + 1, 2) >= 0;
+    if (escape == ESCAPE_WRAP)
+        return line_is_wrapped(text, at);
+    return !tokens_only || next == '/' || next == 'u' ||
+           ((next == 'n' || next == 'r') && line_is_wrapped(text, at));
+}
+
+static bool joins(enum escape escape, char c)
+{
+    return is_in_word(c) || (escape == ESCAPE_WRAP && is_line_end(c));
+}
+
+struct span escape_next(enum escape escape, struct span *rest, bool tokens_only)
+{
+    struct span text = *rest;
+    size_t at = span_index(text, marks[escape]);
+
+    while (at < text.len && !matters(escape, text, at, tokens_only))
+        at += 1 + span_index(span_skip(text, at + 1), marks[escape]);
+
+    size_t from = at, to = at;
+
+    if (at < text.len && !tokens_only) {
+        from = 0;
+        to = text.len;
+    }
+    while (at < text.len && from > 0 && joins(escape, text.ptr[from - 1]))
+        from--;
+    while (to < text.len && joins(escape, text.ptr[to]))
+        to++;
+    *rest = span_skip(text, to);
+    return span_skip(span_take(text, to), from);
+}
+
+/* ---- Decoding ---- */
+
+/* What one escape stands for. With a `size` of zero, it is none. */
+struct unit {
+    size_t size, len;
+    char bytes[4];
+};
+
+static struct unit utf8_unit(size_t size, unsigned code)
+{
+    static const unsigned char leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
+    struct unit unit = {size, code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4, {0}};
+
+    for (size_t i = unit.len - 1; i > 0; i--, code >>= 6)
+        unit.bytes[i] = (char)(0x80 | (code & 0x3f));
+    unit.bytes[0] = (char)(leads[unit.len] | code);
+    return unit;
+}
+
+static int code_unit(struct span text)
+{
+    return text.len > 2 && text.ptr[0] == '\\' && text.ptr[1] == 'u' ? hex_number(text, 2, 4) : -1;
+}
+
+/* RFC 8259 section 7. */
+static struct unit json_unit(struct span text)
+{
+    static const struct span letters = SPAN_INIT("\"\\/bfnrt");
+    size_t letter = text.len > 1 ? span_index(letters, text.ptr[1]) : letters.len;
+
+    if (letter < letters.len)
+        return (struct unit){2, 1, {"\"\\/\b\f\n\r\t"[letter]}};
+
+    int first = code_unit(text);
+    int second = first >= 0xd800 && first < 0xdc00 ? code_unit(span_skip(text, 6)) : -1;
+
+    if (second >= 0xdc00 && second < 0xe000)
+        return utf8_unit(12, (unsigned)(0x10000 + ((first - 0xd800) << 10) + second - 0xdc00));
+    return first < 0 ? (struct unit){0} : utf8_unit(6, (unsigned)first);
+}
+
+static struct unit unit_at(enum escape escape, struct span text)
+{
+    if (escape == ESCAPE_JSON)
+        return json_unit(text);
+    if (escape == ESCAPE_WRAP)
+        return (struct unit){.size = 1};
+
+    int byte = hex_number(text, 1, 2);
+
+    return (struct unit){byte < 0 ? 0 : 3, 1, {(char)byte}};
+}
+
+size_t escape_decode(enum escape escape, struct span text, char *out, uint32_t *sources)
+{
+    char mark = marks[escape], other_mark = (char)(escape == ESCAPE_WRAP ? '\r' : mark);
+    size_t len = 0;
+
+    for (size_t at = 0; at < text.len;) {
+        char c = text.ptr[at];
+        struct unit unit;
+
+        if ((c != mark && c != other_mark) ||
+            (unit = unit_at(escape, span_skip(text, at))).size == 0) {
+            out[len] = c;
+            sources[len++] = (uint32_t)at++;
+            continue;
+        }
+        for (size_t i = 0; i < unit.len; i++) {
+            out[len] = unit.bytes[i];
+            sources[len++] = (uint32_t)at;
+        }
+        at += unit.size;
+    }
+    sources[len] = (uint32_t)text.len;
+    return len;
+}

@@ -1,0 +1,42 @@
+/* proxy/mask/matcher.h: finds a set of secrets in a piece of text, however they are spelt.
+ *
+ * A secret is found raw, in hex, and in either base64 at each alignment; in any case; and with up
+ * to two layers of the escapes in escapes.h over that.
+ *
+ * A sandbox can have text of its choice searched and time that, so the time must not tell how much
+ * of a secret it guessed. Only a spelling's first ANCHOR_SIZE characters are ever tested on their
+ * own; the rest is compared without an early exit. */
+#pragma once
+
+#include "base/arena.h"
+
+enum {
+    /* Shorter values are ignored: they occur in ordinary text, where stars would give them away. */
+    SHORTEST_SECRET = 8,
+    SAFE_SECRET = 12, /* shorter ones may still be a word, or be guessed */
+};
+
+struct matcher;
+
+/* Copies the values into secret memory. NULL, which every call here takes, if none is long enough.
+ * It is never changed, and is freed by its last holder's release. */
+struct matcher *matcher_new(const struct span *values, size_t count);
+struct matcher *matcher_hold(struct matcher *matcher);
+void matcher_release(struct matcher *matcher);
+
+/* Calls `on_hit` with each spelling, as a part of `text`: in no order, and perhaps more than once.
+ */
+typedef void matcher_hit(void *argument, struct span hit);
+void matcher_find(const struct matcher *matcher, struct span text, matcher_hit *on_hit,
+                  void *argument);
+
+bool matcher_finds(const struct matcher *matcher, struct span text);
+
+/* Overwrites a spelling with `*`, but for its line ends. False if that was done already. */
+bool star_out(char *bytes, size_t len);
+
+/* Points `text` at a starred copy if it has a secret, and returns how many it had. */
+size_t matcher_mask(const struct matcher *matcher, struct span *text, struct arena *arena);
+
+/* How many of the last bytes of `text` must be searched again together with what follows. */
+size_t matcher_overlap(const struct matcher *matcher, struct span text);
