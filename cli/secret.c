@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/change.h"
 #include "cli/commands.h"
+#include "proxy/mask/matcher.h"
 #include "vault/prompt.h"
 #include "vault/source.h"
 
@@ -106,6 +107,14 @@ static struct secret *read_value(const struct context *context, const struct arg
     }
     if (span_trim(secret_reveal(value)).len != secret_len(value))
         say_warning("the value starts or ends with a space, which is kept as part of it");
+    if (secret_len(value) < SHORTEST_SECRET)
+        say_warning("the value is too short to mask (under %d bytes), so a host that echoes it "
+                    "gives it to the sandbox; use a longer one if you can",
+                    SHORTEST_SECRET);
+    else if (secret_len(value) < SAFE_SECRET)
+        say_warning("the value is too short to mask safely (under %d bytes): ordinary text that "
+                    "holds it is masked or refused too; use a longer one if you can",
+                    SAFE_SECRET);
     return value;
 }
 

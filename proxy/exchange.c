@@ -7,6 +7,8 @@
 #include "proxy/exchange.h"
 
 #include "proxy/filters/keys.h"
+#include "proxy/filters/leak.h"
+#include "proxy/filters/mask.h"
 #include "proxy/hold.h"
 #include "proxy/origin/fetch.h"
 #include "proxy/worker.h"
@@ -139,6 +141,8 @@ static struct decision judge(struct passage *passage)
     request->target = head->target;
     request->fields = &head->fields;
     request->websocket = head->websocket;
+    if (leak_in_head(grant->matcher, head))
+        return (struct decision){.reason = REASON_SECRET_IN_REQUEST};
     keys_find(grant, head, request);
 
     struct decision decision = policy_decide(grant->policy, request);
@@ -198,7 +202,10 @@ static void proceed(struct passage *passage)
     if (keys_will_send(&passage->request, &passage->decision))
         keys_send(&passage->sandbox->grant, passage->decision.credential, &x->sent);
 
-    fetch_open(&x->origin_side, passage);
+    struct stream *tail = leak_append(&x->origin_side, passage, &x->sent);
+
+    tail = mask_append(tail, passage, &x->sent);
+    fetch_open(tail, passage);
     stream_send_head(&x->origin_side, &x->sent);
     hold_release(&x->hold, &x->origin_side);
     if (x->hold.ended)

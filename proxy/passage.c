@@ -1,6 +1,7 @@
 #include "proxy/passage.h"
 
 #include "base/clock.h"
+#include "proxy/filters/leak.h"
 #include "proxy/worker.h"
 
 #include <stdio.h>
@@ -37,6 +38,8 @@ static struct decision verdict_now(struct passage *passage)
 {
     if (!client_is_known(passage->client))
         return (struct decision){.reason = REASON_UNKNOWN_SANDBOX};
+    if (leak_in_host(passage->sandbox->grant.matcher, &passage->host))
+        return (struct decision){.reason = REASON_SECRET_IN_REQUEST};
     return passage->ops->judge(passage);
 }
 
@@ -65,6 +68,20 @@ static const struct entry_begin *completed_begin(struct passage *passage)
     return begin;
 }
 
+/* What was not allowed may hold a secret, whatever it was refused for. */
+static struct request_id record_whole(struct passage *passage)
+{
+    struct entry_begin begin = *completed_begin(passage);
+    struct arena arena = {0};
+
+    leak_scrub(&passage->client->worker->sandboxes, passage->sandbox, &begin, &arena);
+
+    struct request_id id = recorder_whole(recorder_of(passage), &begin, &passage->end);
+
+    arena_free(&arena);
+    return id;
+}
+
 static bool is_denial(enum reason reason)
 {
     int status = reason_status(reason);
@@ -84,7 +101,7 @@ void passage_end(struct passage *passage, enum reason reason)
     if (passage->state == PASSAGE_BEGUN)
         recorder_end(recorder_of(passage), &passage->id, end);
     else
-        passage->id = recorder_whole(recorder_of(passage), completed_begin(passage), end);
+        passage->id = record_whole(passage);
     passage->state = PASSAGE_ENDED;
     link_remove(&passage->link);
     link_remove(&passage->wait.link);
@@ -193,6 +210,7 @@ void passage_refuse(struct passage *passage, const struct fault *fault, struct r
     } else {
         word_fault(passage, fault, refusal->detail);
     }
+    leak_scrub_refusal(passage, refusal);
     refusal->rule = passage->limiting_rule ? passage->limiting_rule : decision->rule;
     refusal->status = fault->status ? fault->status : (unsigned)reason_status(refusal->reason);
 

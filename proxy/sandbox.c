@@ -18,9 +18,24 @@ static void free_grant(struct grant *grant)
 {
     for (size_t i = 0; grant->policy && i < policy_credential_count(grant->policy); i++)
         secret_free(grant->keys[i].secret);
+    matcher_release(grant->matcher);
     secret_free(grant->token_key);
     policy_free(grant->policy);
     arena_free(&grant->arena);
+}
+
+static struct matcher *grant_matcher_of(struct grant *grant)
+{
+    struct span *values = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; i < policy_credential_count(grant->policy); i++) {
+        if (!grant->keys[i].secret)
+            continue;
+        values = arena_grow(&grant->arena, values, count, sizeof *values);
+        values[count++] = secret_reveal(grant->keys[i].secret);
+    }
+    return matcher_new(values, count);
 }
 
 static bool read_grant(const struct sandbox_message *message, struct grant *grant,
@@ -37,6 +52,7 @@ static bool read_grant(const struct sandbox_message *message, struct grant *gran
         if (credential->state == SECRET_PRESENT)
             grant->keys[i].secret = secret_new(credential->secret);
     }
+    grant->matcher = grant_matcher_of(grant);
     if (message->token_key.len)
         grant->token_key = secret_new(message->token_key);
     grant->sources = arena_alloc(&grant->arena, message->source_count, sizeof *grant->sources);

@@ -4,6 +4,7 @@
 
 #include "keeper/messages.h"
 #include "proxy/ingress/names.h"
+#include "proxy/mask/matcher.h"
 #include "proxy/origin/pool.h"
 #include "proxy/rates.h"
 
@@ -16,7 +17,8 @@ struct key {
 /* What the keeper said last. It is replaced whole. */
 struct grant {
     struct policy *policy;
-    struct key *keys; /* by the credential's index */
+    struct key *keys;        /* by the credential's index */
+    struct matcher *matcher; /* for every secret value of those keys; NULL if there is none */
     struct secret *token_key;
     struct cidr *sources;
     size_t source_count;

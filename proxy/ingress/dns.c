@@ -1,5 +1,6 @@
 #include "proxy/ingress/dns.h"
 
+#include "proxy/filters/leak.h"
 #include "proxy/ingress/dns_message.h"
 #include "proxy/worker.h"
 
@@ -13,6 +14,11 @@ static void record(struct worker *worker, const struct sandbox *sandbox, const s
 {
     char type[DNS_TYPE_TEXT_SIZE];
     bool valid = query->code == DNS_OK;
+    enum reason reason = !valid ? REASON_BAD_REQUEST
+                         : leak_in_host(sandbox->grant.matcher, &query->name)
+                             ? REASON_SECRET_IN_REQUEST
+                             : REASON_OK;
+    struct arena arena = {0};
     struct entry_begin begin = {
         .kind = ENTRY_DNS,
         .sandbox = span_of(sandbox->name),
@@ -21,13 +27,15 @@ static void record(struct worker *worker, const struct sandbox *sandbox, const s
         .method = span_of(dns_type_text(query->type, type)),
     };
     struct entry_end end = {
-        .reason = span_of(reason_name(valid ? REASON_OK : REASON_BAD_REQUEST)),
-        .denied = !valid,
+        .reason = span_of(reason_name(reason)),
+        .denied = reason != REASON_OK,
         .status = (uint16_t)query->code,
         .origin_ip = address ? *address : (struct ip){0},
     };
 
+    leak_scrub(&worker->sandboxes, sandbox, &begin, &arena);
     recorder_whole(&worker->recorder, &begin, &end);
+    arena_free(&arena);
 }
 
 /* RFC 6761 section 6.3. */
