@@ -1,6 +1,7 @@
 #include "proxy/mask/anchors.h"
 
 #include "base/alloc.h"
+#include "proxy/mask/avx2.h"
 
 void anchors_allow(struct anchors *anchors, unsigned bucket, size_t offset, unsigned char byte)
 {
@@ -31,14 +32,6 @@ size_t anchors_next_portably(const struct anchors *anchors, struct span text, si
 }
 
 #ifdef __x86_64__
-
-#include <immintrin.h>
-
-#define AVX2 __attribute__((target("avx2")))
-
-enum {
-    LANES = 32,
-};
 
 AVX2 static inline __m256i look_up(const unsigned char table[16], __m256i nibbles)
 {
@@ -75,7 +68,7 @@ AVX2 static size_t next_with_avx2(const struct anchors *anchors, struct span tex
 
 anchor_search *anchors_best_search(void)
 {
-    return __builtin_cpu_supports("avx2") ? next_with_avx2 : anchors_next_portably;
+    return has_avx2() ? next_with_avx2 : anchors_next_portably;
 }
 
 #else

@@ -1,5 +1,7 @@
 #include "proxy/mask/escapes.h"
 
+#include "proxy/mask/avx2.h"
+
 static const char marks[ESCAPE_COUNT] = {
     [ESCAPE_PERCENT] = '%', [ESCAPE_JSON] = '\\', [ESCAPE_WRAP] = '\n'};
 
@@ -68,6 +70,73 @@ static bool matters(enum escape escape, struct span text, size_t at, bool tokens
            ((next == 'n' || next == 'r') && line_is_wrapped(text, at));
 }
 
+static size_t find_from(enum escape escape, struct span text, size_t at, bool tokens_only)
+{
+    at += span_index(span_skip(text, at), marks[escape]);
+    while (at < text.len && !matters(escape, text, at, tokens_only))
+        at += 1 + span_index(span_skip(text, at + 1), marks[escape]);
+    return at;
+}
+
+size_t escape_find_portably(enum escape escape, struct span text, bool tokens_only)
+{
+    return find_from(escape, text, 0, tokens_only);
+}
+
+#ifdef __x86_64__
+
+AVX2 static inline uint32_t places_of(char c, __m256i bytes)
+{
+    return (uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(c)));
+}
+
+/* Of a block whose gaps are the high bits, after one whose gaps are the low: the places that have
+ * a gap 2 to 32 bytes before them, and so cannot end a wrapped line. */
+static inline uint32_t places_after(uint64_t gaps)
+{
+    gaps |= gaps << 1;
+    gaps |= gaps << 2;
+    gaps |= gaps << 4;
+    gaps |= gaps << 8;
+    gaps |= gaps << 15;
+    return (uint32_t)(gaps >> (LANES - 2));
+}
+
+/* Text is full of line ends and of \n and \", and hardly any is worth a branch. */
+AVX2 static size_t find_with_avx2(enum escape escape, struct span text, bool tokens_only)
+{
+    size_t at = span_index(text, marks[escape]);
+    uint64_t gaps = 0;
+
+    for (; at + LANES < text.len; at += LANES) {
+        __m256i bytes = _mm256_loadu_si256((const void *)(text.ptr + at));
+        __m256i next = _mm256_loadu_si256((const void *)(text.ptr + at + 1));
+        __m256i below_digits = _mm256_cmpgt_epi8(_mm256_set1_epi8('+'), bytes);
+
+        gaps = gaps >> LANES | (uint64_t)(uint32_t)_mm256_movemask_epi8(below_digits) << LANES;
+
+        uint32_t likely = ~places_after(gaps);
+
+        if (escape == ESCAPE_JSON)
+            likely |= places_of('/', next) | places_of('u', next);
+        for (likely &= places_of(marks[escape], bytes); likely; likely &= likely - 1)
+            if (matters(escape, text, at + (size_t)__builtin_ctz(likely), tokens_only))
+                return at + (size_t)__builtin_ctz(likely);
+    }
+    return find_from(escape, text, at, tokens_only);
+}
+
+#endif
+
+size_t escape_find(enum escape escape, struct span text, bool tokens_only)
+{
+#ifdef __x86_64__
+    if ((escape == ESCAPE_WRAP || (escape == ESCAPE_JSON && tokens_only)) && has_avx2())
+        return find_with_avx2(escape, text, tokens_only);
+#endif
+    return escape_find_portably(escape, text, tokens_only);
+}
+
 static bool joins(enum escape escape, char c)
 {
     return is_in_word(c) || (escape == ESCAPE_WRAP && is_line_end(c));
@@ -76,11 +145,7 @@ static bool joins(enum escape escape, char c)
 struct span escape_next(enum escape escape, struct span *rest, bool tokens_only)
 {
     struct span text = *rest;
-    size_t at = span_index(text, marks[escape]);
-
-    while (at < text.len && !matters(escape, text, at, tokens_only))
-        at += 1 + span_index(span_skip(text, at + 1), marks[escape]);
-
+    size_t at = escape_find(escape, text, tokens_only);
     size_t from = at, to = at;
 
     if (at < text.len && !tokens_only) {

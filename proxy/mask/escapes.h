@@ -23,6 +23,11 @@ bool text_is_token(struct span text);
 /* Whether the line end at `at` follows a line of base64 or hex. */
 bool line_is_wrapped(struct span text, size_t at);
 
+/* The offset of the first such escape that could be within a secret, or `text.len`. The first is
+ * vectorised where the processor allows. */
+size_t escape_find(enum escape escape, struct span text, bool tokens_only);
+size_t escape_find_portably(enum escape escape, struct span text, bool tokens_only);
+
 /* The next part of `rest` that has such an escape, which it takes off; empty if there is none.
  * When only tokens are looked for, that is the word around the escape. */
 struct span escape_next(enum escape escape, struct span *rest, bool tokens_only);

@@ -5,6 +5,7 @@ libkeysluice_a_SOURCES += \
 	proxy/http/coding.c proxy/http/coding.h \
 	proxy/http/websocket.c proxy/http/websocket.h \
 	proxy/mask/anchors.c proxy/mask/anchors.h \
+	proxy/mask/avx2.h \
 	proxy/mask/escapes.c proxy/mask/escapes.h \
 	proxy/mask/lane.c proxy/mask/lane.h \
 	proxy/mask/masker.c proxy/mask/masker.h \

@@ -1,4 +1,5 @@
 #include "proxy/mask/anchors.h"
+#include "proxy/mask/escapes.h"
 #include "tests/unit/mask_support.h"
 
 #define KEY "sk-test/Zq81+kM3xW7pL0vB5nR9"
@@ -108,6 +109,32 @@ static void test_fastest_search_agrees_with_the_portable_one(void **state)
     assert_true(found > 10000);
 }
 
+static void test_fastest_search_for_escapes_agrees_with_the_portable_one(void **state)
+{
+    static const struct span breaks[] = {SPAN_INIT("\n"),   SPAN_INIT("\r\n"), SPAN_INIT("\\n"),
+                                         SPAN_INIT("\\\""), SPAN_INIT("\\"),   SPAN_INIT(" ")};
+    uint64_t seed = 1;
+    size_t found = 0;
+
+    (void)state;
+    for (int round = 0; round < 4000; round++) {
+        enum escape escape = round % 2 ? ESCAPE_JSON : ESCAPE_WRAP;
+        struct buffer text = {0};
+
+        for (size_t lines = below(&seed, 30); lines--;) {
+            add_random(&text, &seed, SPAN(ALPHANUMERIC "+/-_"), below(&seed, 46));
+            buffer_add(&text, breaks[below(&seed, COUNT_OF(breaks))]);
+        }
+
+        size_t at = escape_find(escape, buffer_span(&text), true);
+
+        assert_int_equal(at, escape_find_portably(escape, buffer_span(&text), true));
+        found += at < buffer_len(&text);
+        buffer_free(&text);
+    }
+    assert_true(found > 1000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +143,7 @@ int main(void)
         cmocka_unit_test(test_base64_is_followed_over_line_ends),
         cmocka_unit_test(test_each_of_many_secrets_is_masked_exactly),
         cmocka_unit_test(test_fastest_search_agrees_with_the_portable_one),
+        cmocka_unit_test(test_fastest_search_for_escapes_agrees_with_the_portable_one),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
