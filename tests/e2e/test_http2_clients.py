@@ -51,11 +51,9 @@ def chat(requests, context):
     return (request.upper() for request in requests)
 
 def watch(request, context):
-    over = threading.Event()
-    context.add_callback(over.set)
+    context.add_callback(lambda: print("watch cancelled", file=sys.stderr, flush=True))
     yield b"first"
-    over.wait()
-    print("watch cancelled", file=sys.stderr, flush=True)
+    threading.Event().wait()
 
 server = grpc.server(concurrent.futures.ThreadPoolExecutor(), [
     grpc.method_handlers_generic_handler("test.Shop", {
