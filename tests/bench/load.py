@@ -10,7 +10,7 @@ from .lab import CIPHER, HOST, MIB, SIZES, TIMEOUT, check, execute
 
 def h2load(proxy, path, count, *options):
     report = execute(
-        "h2load", f"--requests={count}", f"--tls13-ciphers={CIPHER}",
+        "h2load", f"--requests={count}", f"--tls13-ciphers={CIPHER}", "--groups=X25519",
         "--connect-to=%s:%d" % proxy.address, "-H", f"Authorization: Bearer {proxy.credential}",
         *options, f"https://{HOST}{path}")
     proxy.requests += count
@@ -39,6 +39,8 @@ def connections_accepted():
 def client_context(proxy):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(proxy.ca_file)
+    # The system's first choice may be a group that takes many times as long.
+    context.set_ecdh_curve("prime256v1")
     context.set_alpn_protocols(["http/1.1"])
     return context
 
