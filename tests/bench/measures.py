@@ -128,7 +128,7 @@ def latency(lab, kinds, rounds=9, count=2000):
     return [Row(f"Added latency, p{percent}", "µs", samples) for percent, samples in added.items()]
 
 
-def idle(lab, kinds, rounds=3, count=1000):
+def idle(lab, kinds, rounds=1, count=1000):
     """memory for each idle client connection"""
     def probe(proxy):
         context = load.client_context(proxy)
