@@ -6,6 +6,7 @@
 #define COMMAND_TABLES(X)                                                                          \
     X(run)                                                                                         \
     X(serve)                                                                                       \
+    X(sandbox)                                                                                     \
     X(env)                                                                                         \
     X(reload)                                                                                      \
     X(secret)                                                                                      \

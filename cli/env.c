@@ -4,6 +4,7 @@
 #include "certs/trust.h"
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "keeper/admin_calls.h"
 #include "keeper/admin_client.h"
 #include "keeper/home.h"
 
@@ -78,11 +79,35 @@ static bool read_flags(struct job *job, struct error *err)
         return false;
     if (job->via == VIA_GATEWAY)
         return fail_usage(err, "--via gateway is not supported in this version");
+    if (job->via == VIA_TRANSPARENT && (args_has(args, "instance") || args_has(args, "ttl")))
+        return fail_usage(err,
+                          "--instance and --ttl go into a token, and --via transparent has none");
     if (args_has(args, "json") && job->format != FORMAT_JSON)
         return fail_usage(err, "--json and --format disagree; give one");
     if (mount && mount[0] != '/')
         return fail_usage(err, "--ca-mount must be an absolute path, as the sandbox sees it");
     return read_address(job, err);
+}
+
+/* Puts a token with the claims that the flags ask for in the place of the sandbox's own. */
+static bool ask_for_token(struct job *job, const char *home, struct error *err)
+{
+    const char *instance = args_value(job->args, "instance"), *ttl = args_value(job->args, "ttl");
+
+    if (!instance && !ttl)
+        return true;
+
+    const char *target = arena_format(&job->arena, "/v1/sandboxes/%s/token", job->sandbox);
+    json_t *claims =
+        must(json_pack("{so* so*}", "instance", instance ? admin_text(span_of(instance)) : NULL,
+                       "ttl", ttl ? admin_text(span_of(ttl)) : NULL));
+    json_t *issued = admin_call_daemon(home, "POST", target, claims, err);
+    bool ok = issued != NULL;
+
+    json_object_set(job->answer, "token", json_object_get(issued, "token"));
+    json_decref(issued);
+    json_decref(claims);
+    return ok;
 }
 
 static bool ask_daemon(struct job *job, struct error *err)
@@ -91,8 +116,11 @@ static bool ask_daemon(struct job *job, struct error *err)
     const char *target = arena_format(&job->arena, "/v1/sandboxes/%s/env", job->sandbox);
 
     job->answer = home ? admin_call_daemon(home, "GET", target, NULL, err) : NULL;
+
+    bool ok = job->answer && ask_for_token(job, home, err);
+
     free(home);
-    return job->answer != NULL;
+    return ok;
 }
 
 static const char *text_of(const json_t *value)
@@ -242,6 +270,8 @@ static int env(const struct args *args, struct error *err)
 static const struct flag flags[] = {
     {"via", "WAY", "proxy (the default), or transparent, which has no proxy URL", false},
     {"address", "HOST:PORT", "where the sandbox sees the proxy listener", false},
+    {"instance", "NAME", "make the token one for this instance, as `sandbox token` does", false},
+    {"ttl", "DURATION", "make the token expire after this long", false},
     {"ca-dir", "DIR", "copy the CA files here, to be mounted in the sandbox", false},
     {"ca-mount", "DIR", "where the sandbox sees those files", false},
     {"format", "FORMAT", "sh (the default), dotenv or json", false},

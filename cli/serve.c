@@ -112,18 +112,12 @@ static bool hold_signals(struct daemon *daemon, struct error *err)
 
 static bool start(struct daemon *daemon, struct error *err)
 {
-    if (!read_listen(daemon, err) || !read_sources(daemon, err) ||
-        !context_for_command(&daemon->context, daemon->args, NEED_VAULT, err) ||
-        !hold_signals(daemon, err) || !(daemon->keeper = keeper_start(&daemon->options, err)))
-        return false;
-    if (defines_default(daemon->args)) {
-        if (!keeper_add_sandbox(daemon->keeper, &daemon->sandbox, NULL, err))
-            return false;
-    } else if (daemon->context.config->sandbox_count == 0) {
-        say_warning("there is no sandbox, so every client is refused; give --policy, --use or "
-                    "--allow, or add `sandboxes` to the config");
-    }
-    return keeper_wait_ready(daemon->keeper, err);
+    if (defines_default(daemon->args))
+        daemon->options.sandbox = &daemon->sandbox;
+    return read_listen(daemon, err) && read_sources(daemon, err) &&
+           context_for_command(&daemon->context, daemon->args, NEED_VAULT, err) &&
+           hold_signals(daemon, err) && (daemon->keeper = keeper_start(&daemon->options, err)) &&
+           keeper_wait_ready(daemon->keeper, err);
 }
 
 /* The first SIGTERM or SIGINT ends the loop here; a second one ends the drain in keeper_stop. */

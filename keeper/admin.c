@@ -18,7 +18,7 @@
 
 enum {
     MAX_HEAD = 16 << 10,
-    MAX_BODY = 64 << 10,
+    MAX_BODY = 24 << 20, /* the largest policy, with room for its escapes */
     TIMEOUT_S = 120,
 };
 

@@ -189,19 +189,12 @@ static bool read_confinement(struct config_reader *reader, const struct yaml_nod
     return true;
 }
 
-static bool read_workers(struct config_reader *reader, const struct yaml_node *node)
-{
-    if (node && strcmp(node->text, "1") != 0)
-        return yaml_fail(node, reader->err, "this version supports only `workers: 1`");
-    return true;
-}
-
 static const struct section {
     const char *key;
     bool (*read)(struct config_reader *reader, const struct yaml_node *node);
 } sections[] = {
     {"listen", config_read_listen},
-    {"workers", read_workers},
+    {"workers", config_read_workers},
     {"sandboxes", config_read_sandboxes},
     {"deny", read_deny},
     {"credentials", read_credentials},

@@ -7,9 +7,11 @@
 #include "vault/vault.h"
 
 enum {
+    SANDBOX_MAX_COUNT = 50000,
     SANDBOX_NAME_MAX = 63,
     SANDBOX_MAX_SOURCES = 1024,
     CONFIG_MAX_LISTEN = 64,
+    CONFIG_MAX_WORKERS = 256,
 };
 
 /* The keys under `listen`. */
@@ -37,6 +39,7 @@ struct config_sandbox {
     const char *policy_path;
     struct cidr *sources;
     size_t source_count;
+    uint64_t generation; /* raising it revokes the tokens, on every replica */
 };
 
 /* Defaults are filled in, and paths are absolute. */
@@ -48,6 +51,7 @@ struct config {
     const char *audit_dir;
     uint64_t retain_bytes, retain_ms; /* 0 for the log's own defaults */
 
+    size_t workers; /* of the daemon; 0 for `auto` */
     struct listen_address *listen;
     size_t listen_count;
     const char **deny; /* for policy_source.deny */

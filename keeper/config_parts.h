@@ -30,4 +30,5 @@ bool config_parse_endpoint(const char *text, struct endpoint *endpoint, bool *ha
 bool config_read_limits(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_listen(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_sandboxes(struct config_reader *reader, const struct yaml_node *node);
+bool config_read_workers(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_upstream(struct config_reader *reader, const struct yaml_node *node);

@@ -1,12 +1,8 @@
-/* The sections that only the daemon uses: `listen` and `sandboxes`. */
+/* The sections that only the daemon uses: `listen`, `workers` and `sandboxes`. */
 #include "keeper/config_parts.h"
 #include "keeper/home.h"
 
 #include <stdlib.h>
-
-enum {
-    MAX_SANDBOXES = 100000,
-};
 
 static const char *const service_names[] = {
     [SERVICE_PROXY] = "proxy",
@@ -119,6 +115,21 @@ bool config_read_listen(struct config_reader *reader, const struct yaml_node *no
     return true;
 }
 
+bool config_read_workers(struct config_reader *reader, const struct yaml_node *node)
+{
+    const char *text = "1";
+    uint64_t count = 0;
+
+    if (!yaml_text(node, "workers", &text, reader->err))
+        return false;
+    if (!span_eq_nocase(span_of(text), SPAN("auto")) &&
+        (!span_to_number(span_trim(span_of(text)), CONFIG_MAX_WORKERS, &count) || count == 0))
+        return yaml_fail(node, reader->err, "workers must be auto, or a number from 1 to %d",
+                         CONFIG_MAX_WORKERS);
+    reader->config->workers = count;
+    return true;
+}
+
 bool config_parse_source(const char *text, struct cidr *source, struct error *err)
 {
     if (cidr_parse(span_trim(span_of(text)), source))
@@ -167,12 +178,15 @@ static bool read_sandbox(struct config_reader *reader, const struct yaml_node *n
     sandbox->name = name->text;
     if (!config_check_sandbox_name(name->text, reader->err))
         return yaml_locate(name, reader->err);
-    if (!yaml_check_keys(node, "a sandbox", WORDS("policy", "source"), NULL, reader->err))
+    if (!yaml_check_keys(node, "a sandbox", WORDS("policy", "source", "generation"), NULL,
+                         reader->err))
         return false;
     if (!policy)
         return yaml_fail(name, reader->err, "the sandbox %s needs `policy: FILE`", name->text);
     sandbox->policy_name = policy->text;
     return config_read_path(reader, policy, "policy", &sandbox->policy_path) &&
+           yaml_number(yaml_get(node, "generation"), "generation", 0, INT32_MAX,
+                       &sandbox->generation, reader->err) &&
            read_sources(reader, yaml_get(node, "source"), sandbox);
 }
 
@@ -180,7 +194,7 @@ bool config_read_sandboxes(struct config_reader *reader, const struct yaml_node 
 {
     struct config *config = reader->config;
 
-    if (!config_check_map(reader, node, "sandboxes", MAX_SANDBOXES, "{ci: {policy: ci.yaml}}"))
+    if (!config_check_map(reader, node, "sandboxes", SANDBOX_MAX_COUNT, "{ci: {policy: ci.yaml}}"))
         return false;
     config->sandbox_count = node ? node->count : 0;
     config->sandboxes =

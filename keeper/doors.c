@@ -74,6 +74,22 @@ const struct door *doors_adopt(struct doors *doors, enum listener_kind kind, int
     return add(doors, kind, fd, sandbox);
 }
 
+void doors_send_drop(const struct doors *doors, uint32_t sandbox, struct channel *channel)
+{
+    for (const struct door *door = NULL; (door = doors_next(doors, door));)
+        if (door->message.sandbox == sandbox)
+            send_number(channel, MESSAGE_LISTENER_REMOVE, door->message.id);
+}
+
+void doors_drop(struct doors *doors, uint32_t sandbox)
+{
+    for (struct door *door = doors_next(doors, NULL), *next; door; door = next) {
+        next = doors_next(doors, door);
+        if (door->message.sandbox == sandbox)
+            door_close(door);
+    }
+}
+
 static void enable(int fd, int level, int option)
 {
     const int on = 1;
@@ -178,7 +194,7 @@ static bool prepare_address(struct doors *doors, const struct listen_address *ad
     return true;
 }
 
-static void roll_back(struct doors *doors)
+void doors_roll_back(struct doors *doors)
 {
     for (struct door *door = doors_next(doors, NULL), *next; door; door = next) {
         next = doors_next(doors, door);
@@ -195,7 +211,7 @@ bool doors_prepare(struct doors *doors, const struct listen_address *addresses, 
         door->is_wanted = door->message.sandbox != 0;
     for (size_t i = 0; i < count; i++) {
         if (!prepare_address(doors, &addresses[i], err)) {
-            roll_back(doors);
+            doors_roll_back(doors);
             return false;
         }
     }

@@ -30,10 +30,17 @@ struct door *doors_next(const struct doors *doors, const struct door *door);
 const struct door *doors_adopt(struct doors *doors, enum listener_kind kind, int fd,
                                uint32_t sandbox);
 
+/* The first tells one worker to close a sandbox's own doors; the second then closes them here. */
+void doors_send_drop(const struct doors *doors, uint32_t sandbox, struct channel *channel);
+void doors_drop(struct doors *doors, uint32_t sandbox);
+
 /* The first half of a change to `addresses`: opens the doors that are missing, and marks the others
  * as wanted or not. On failure nothing has changed. */
 bool doors_prepare(struct doors *doors, const struct listen_address *addresses, size_t count,
                    struct error *err);
+
+/* Undoes the first half. */
+void doors_roll_back(struct doors *doors);
 
 /* Tells one worker of the prepared change. */
 void doors_send_change(const struct doors *doors, struct channel *channel);

@@ -1,2 +1,7 @@
 libkeysluice_a_SOURCES += \
-	keeper/admin_sandboxes.c
+	cli/sandbox.c \
+	keeper/admin_sandboxes.c \
+	keeper/roster_changes.c keeper/roster_changes.h \
+	keeper/roster_json.c keeper/roster_json.h \
+	keeper/roster_store.c keeper/roster_store.h \
+	proxy/slate.c proxy/slate.h

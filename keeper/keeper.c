@@ -6,10 +6,13 @@
 #include "certs/trust.h"
 #include "keeper/admin.h"
 #include "keeper/machine.h"
+#include "keeper/process.h"
+#include "keeper/roster_changes.h"
 #include "keeper/state.h"
 #include "keeper/timer.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     TICK_MS = 1000,
@@ -41,6 +44,8 @@ static void brief(void *arg, struct channel *channel, int journal)
     if (journal >= 0)
         send_empty(channel, MESSAGE_JOURNAL, journal);
     send_addresses(channel, machine_addresses(keeper->machine));
+    if (keeper->slates >= 0)
+        send_empty(channel, MESSAGE_SLATES, keeper->slates);
     for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
         roster_send(keeper->roster, entry, keeper->context->config, channel);
     for (const struct door *door = NULL; (door = doors_next(&keeper->doors, door));)
@@ -176,17 +181,32 @@ static bool open_log(struct keeper *keeper, struct error *err)
     return keeper->log && keeper_record(keeper, AUDIT_START, NULL, err);
 }
 
+/* A `run` has one sandbox, and has to start quickly. */
+static size_t count_workers(const struct keeper *keeper)
+{
+    size_t wanted = keeper->options.role == KEEPER_RUN ? 1 : keeper->context->config->workers;
+
+    return wanted ? wanted : size_min(process_count_cores(), CONFIG_MAX_WORKERS);
+}
+
 static bool start_workers(struct keeper *keeper, struct error *err)
 {
+    struct error no_slates = {0};
+
+    keeper->slates = process_make_slates(&no_slates);
+
     struct supervisor_options options = {
         .events = keeper->options.events,
         .log = keeper->log,
-        .workers = 1,
+        .workers = count_workers(keeper),
+        .slates = keeper->slates,
         .brief = brief,
         .mint = mint,
         .arg = keeper,
     };
 
+    if (options.workers > 1 && options.slates < 0)
+        return fail(err, "%s", no_slates.message);
     keeper->machine = machine_watch(options.events, on_addresses_changed, keeper, err);
     return keeper->machine && (keeper->supervisor = supervisor_start(&options, err));
 }
@@ -200,7 +220,8 @@ static bool load_state(struct keeper *keeper, struct error *err)
            (keeper->ca = keeper_load_ca(keeper, err)) &&
            (keeper->leaf_key = leaf_key_create(err)) &&
            (keeper->roster = roster_new(keeper->context, keeper->options.role, err)) &&
-           keeper_prepare_doors(keeper, err);
+           (keeper->options.role != KEEPER_DAEMON || changes_restore(keeper, err)) &&
+           keeper_settle(keeper, keeper->roster, err);
 }
 
 struct keeper *keeper_start(const struct keeper_options *options, struct error *err)
@@ -210,6 +231,7 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
 
     keeper->options = *options;
     keeper->context = options->context;
+    keeper->slates = -1;
     keeper->next_ca_check_ms = clock_steady_ms() + CA_CHECK_EVERY_MS;
     keeper->tick = must(event_new(options->events, -1, EV_PERSIST, on_tick, keeper));
     doors_init(&keeper->doors);
@@ -247,6 +269,7 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
         return true;
     keeper->stopping = true;
     doors_close(&keeper->doors);
+    changes_stop(keeper);
     if (keeper->supervisor)
         supervisor_stop(keeper->supervisor, drain_ms);
     admin_close(keeper->admin);
@@ -258,6 +281,8 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     bool ok = close_log(keeper, err);
 
     event_free(keeper->tick);
+    if (keeper->slates >= 0)
+        close(keeper->slates);
     machine_free(keeper->machine);
     roster_free(keeper->roster);
     leaf_key_free(keeper->leaf_key);

@@ -22,7 +22,8 @@ struct keeper_options {
     const char *run_name;    /* `run`: its sandbox, for the log's start and stop records */
     const struct listen_address *listen; /* the daemon: --listen, borrowed; else NULL */
     size_t listen_count;
-    audit_denial_fn *on_denial; /* optional */
+    const struct sandbox_spec *sandbox; /* the daemon: the one of its flags, if any */
+    audit_denial_fn *on_denial;         /* optional */
     void *arg;
 };
 
@@ -43,6 +44,9 @@ struct sandbox_spec {
     const char *identity;
     const struct cidr *sources;
     size_t source_count;
+    bool is_added;       /* through the admin API, and so stored */
+    uint64_t generation; /* of its tokens: see roster_store.h */
+    int64_t expires_ms;  /* wall time; 0 for never */
 
     /* Called now, and at each reload, where it must not prompt and a failure keeps the old state.
      * The keeper copies the result, adds the config's `deny`, and then frees `arena`. */
@@ -51,8 +55,8 @@ struct sandbox_spec {
     void *arg; /* must last until keeper_stop */
 };
 
-/* Fails if the policy is bad, or a preset lacks the key that it needs. Unless `policy` is NULL, it
- * gets the loaded policy, for the caller to free. */
+/* For a `run`. Fails if the policy is bad, or a preset lacks the key that it needs. Unless `policy`
+ * is NULL, it gets the loaded policy, for the caller to free. */
 bool keeper_add_sandbox(struct keeper *keeper, const struct sandbox_spec *spec,
                         struct policy **policy, struct error *err);
 

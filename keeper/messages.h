@@ -1,7 +1,7 @@
 /* keeper/messages.h: everything that the keeper and a worker say to each other.
  *
- * A new worker gets, in this order: SETTINGS, JOURNAL, OWN_ADDRESSES, each SANDBOX_PUT, each
- * LISTENER, SYNC. Any of them may come again later. It exits when the channel closes.
+ * A new worker gets, in this order: SETTINGS, JOURNAL, OWN_ADDRESSES, SLATES, each SANDBOX_PUT,
+ * each LISTENER, SYNC. All but SLATES may come again later. It exits when the channel closes.
  *
  * A decoder is false for a body that is not exactly one such message. What it gives borrows from
  * the message and from `arena`, unless its comment says otherwise. */
@@ -16,6 +16,7 @@
 enum {
     WORKER_CHANNEL_FD = 3,
     MESSAGE_MAX_TO_WORKER = 48 << 20,
+    SLATE_SIZE = 512 << 20, /* a sandbox's stretch of the slates starts at its id times this */
     MESSAGE_MAX_TO_KEEPER = 512,
 };
 
@@ -24,6 +25,7 @@ enum message_type {
     MESSAGE_SETTINGS = 1,
     MESSAGE_JOURNAL,        /* no body; the descriptor is for journal_switch */
     MESSAGE_OWN_ADDRESSES,  /* this machine's, replacing the last list */
+    MESSAGE_SLATES,         /* no body; the descriptor is for proxy/slate.h. It may never come */
     MESSAGE_SANDBOX_PUT,    /* adds the sandbox with this id, or replaces its content */
     MESSAGE_SANDBOX_REMOVE, /* number: its id. Its listeners are removed first */
     MESSAGE_LISTENER,

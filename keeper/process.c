@@ -1,15 +1,19 @@
 #include "keeper/process.h"
 
 #include "base/arena.h"
+#include "base/file.h"
 #include "keeper/messages.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -90,6 +94,50 @@ pid_t process_spawn(const char *command, int *channel, struct error *err)
     }
     *channel = ends[0];
     return pid;
+}
+
+int process_make_slates(struct error *err)
+{
+    struct rlimit size;
+
+    /* The file is tiny, but so sparse that any limit on its length would be in the way. */
+    if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur != RLIM_INFINITY) {
+        error_set(err, ERROR_FAILURE,
+                  "several workers need `ulimit -f unlimited`; set that, or `workers: 1`");
+        return -1;
+    }
+
+    int fd = memfd_create("keysluice-slates", MFD_CLOEXEC);
+
+    if (fd < 0)
+        error_set_errno(err, "cannot make the memory that several workers share");
+    return fd;
+}
+
+/* cgroup v2 writes "QUOTA PERIOD", or "max PERIOD". A container sees its own at the root. */
+static size_t count_cores_of_quota(void)
+{
+    struct buffer text = {.limit = 256};
+    struct error ignored;
+    struct span left, right;
+    uint64_t quota = 0, period = 0;
+    bool limited = file_read("/sys/fs/cgroup/cpu.max", &text, &ignored) &&
+                   span_cut(span_trim(buffer_span(&text)), ' ', &left, &right) &&
+                   span_to_number(left, UINT32_MAX, &quota) &&
+                   span_to_number(right, UINT32_MAX, &period) && quota && period;
+
+    buffer_free(&text);
+    return limited ? (quota + period - 1) / period : SIZE_MAX;
+}
+
+size_t process_count_cores(void)
+{
+    cpu_set_t allowed;
+    long cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                     ? CPU_COUNT(&allowed)
+                     : sysconf(_SC_NPROCESSORS_ONLN);
+
+    return size_min(cores > 0 ? (size_t)cores : 1, count_cores_of_quota());
 }
 
 bool process_reap(pid_t pid, int grace_ms, char how[PROCESS_END_TEXT_SIZE])

@@ -14,6 +14,12 @@ enum {
  * `command` is the internal command that it runs. -1 on failure. */
 pid_t process_spawn(const char *command, int *channel, struct error *err);
 
+/* The file behind proxy/slate.h; -1 where it cannot be had, and then one worker does without. */
+int process_make_slates(struct error *err);
+
+/* How many cores this process may use, by its affinity and by the quota of its container. */
+size_t process_count_cores(void);
+
 /* Waits up to `grace_ms` for the process to exit, then kills it. True if it exited with 0; `how`
  * says how it ended. */
 bool process_reap(pid_t pid, int grace_ms, char how[PROCESS_END_TEXT_SIZE]);

@@ -1,6 +1,8 @@
 /* A reload prepares everything that can fail beside the old state, and only then swaps. */
 #include "base/say.h"
 #include "keeper/admin_calls.h"
+#include "keeper/roster_changes.h"
+#include "keeper/roster_store.h"
 #include "keeper/state.h"
 
 #include <stdlib.h>
@@ -16,7 +18,8 @@ static bool same_text(const char *a, const char *b)
     return span_eq(span_of(a), span_of(b));
 }
 
-static const char *needs_restart(const struct config *old, const struct config *new)
+static const char *needs_restart(enum keeper_role role, const struct config *old,
+                                 const struct config *new)
 {
     const struct cidr *old_range = &old->settings.synthetic_range;
     const struct cidr *new_range = &new->settings.synthetic_range;
@@ -31,6 +34,8 @@ static const char *needs_restart(const struct config *old, const struct config *
         return "synthetic_range";
     if (old->settings.best_effort_confinement != new->settings.best_effort_confinement)
         return "confinement";
+    if (role == KEEPER_DAEMON && old->workers != new->workers)
+        return "workers";
     return NULL;
 }
 
@@ -79,7 +84,7 @@ static bool prepare_config(const struct keeper *keeper, struct change *change, s
     if (!change->config)
         return false;
 
-    const char *key = needs_restart(context->config, change->config);
+    const char *key = needs_restart(keeper->options.role, context->config, change->config);
 
     if (key)
         return fail(err, "`%s` cannot change while keysluice runs; restart it, or undo that", key);
@@ -110,6 +115,16 @@ static void swap_config(struct context *context, struct change *change)
     }
 }
 
+bool keeper_settle(struct keeper *keeper, struct roster *roster, struct error *err)
+{
+    if (!keeper_prepare_doors(keeper, err))
+        return false;
+    if (!keeper->store || roster_store_declare(keeper->store, roster, err))
+        return true;
+    doors_roll_back(&keeper->doors);
+    return false;
+}
+
 /* Leaves the new config in the context if it succeeds. The doors come last, since nothing may fail
  * between their preparation and their commit. */
 static bool prepare(struct keeper *keeper, enum reload_scope scope, struct change *change,
@@ -123,7 +138,7 @@ static bool prepare(struct keeper *keeper, enum reload_scope scope, struct chang
     swap_config(keeper->context, change);
     change->roster =
         roster_rebuild(keeper->roster, keeper->context, keeper->options.role, scope, err);
-    if (change->roster && keeper_prepare_doors(keeper, err))
+    if (change->roster && keeper_settle(keeper, change->roster, err))
         return true;
     swap_config(keeper->context, change);
     return false;
@@ -140,9 +155,6 @@ static void send_change(const struct keeper *keeper, const struct change *old,
 
     if (old->config || old->ca)
         keeper_send_settings(keeper, channel);
-    for (size_t at = 0; (entry = table_next(&old->roster->entries, &at));)
-        if (!roster_find(keeper->roster, entry->spec.name))
-            send_number(channel, MESSAGE_SANDBOX_REMOVE, entry->id);
     for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
         if (!same_deny || !roster_has_same(old->roster, keeper->roster, entry))
             roster_send(keeper->roster, entry, config, channel);
@@ -154,6 +166,7 @@ static void commit(struct keeper *keeper, struct change *change)
 {
     const struct config *config = keeper->context->config;
     struct change new = *change;
+    const struct roster_entry *entry;
     struct channel *channel;
 
     change->roster = keeper->roster;
@@ -164,6 +177,9 @@ static void commit(struct keeper *keeper, struct change *change)
         keeper->ca_serial++;
     }
     audit_log_retain(keeper->log, config->retain_bytes, config->retain_ms);
+    for (size_t at = 0; (entry = table_next(&change->roster->entries, &at));)
+        if (!roster_find(keeper->roster, entry->spec.name))
+            changes_dismiss(keeper, entry->id);
     for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
         send_change(keeper, change, channel);
     doors_commit(&keeper->doors);

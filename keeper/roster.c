@@ -6,6 +6,10 @@
 
 #include <stdlib.h>
 
+enum {
+    MAX_BYTES = 256 << 20, /* of all policies together, which a new worker is sent at once */
+};
+
 /* One entry in the making. */
 struct draft {
     struct roster *roster;
@@ -13,12 +17,15 @@ struct draft {
     const struct roster_entry *before; /* the same sandbox before a reload, or NULL */
     struct roster_entry *entry;
     bool same_policy;    /* as before, so only its credentials can be at fault */
+    bool may_fail;       /* it is stored, and was not running: see `problem` */
     bool recall_changed; /* see `recall` */
     struct error *err;
 };
 
-static void entry_free(struct roster_entry *entry)
+void roster_entry_free(struct roster_entry *entry)
 {
+    if (!entry)
+        return;
     arena_free(&entry->arena);
     free(entry);
 }
@@ -31,7 +38,7 @@ void roster_free(struct roster *roster)
     if (!roster)
         return;
     for (size_t at = 0; (entry = table_next(&roster->entries, &at));)
-        entry_free(entry);
+        roster_entry_free(entry);
     for (size_t at = 0; (held = table_next(&roster->credentials, &at));) {
         credential_free(held->fields);
         secret_free(held->secret);
@@ -233,21 +240,54 @@ static struct span source_key(const struct cidr *source)
     return span_at(source, sizeof *source);
 }
 
-static bool check_is_new(const struct roster *roster, const struct sandbox_spec *spec,
-                         struct error *err)
+static size_t size_of(const struct policy_source *source)
 {
+    size_t size = source->text.len;
+
+    for (size_t i = 0; i < source->use_count; i++)
+        size += strlen(source->use[i]);
+    for (size_t i = 0; i < source->allow_count; i++)
+        size += strlen(source->allow[i]);
+    return size;
+}
+
+static bool check_name(const struct roster_entry *other, const struct sandbox_spec *spec,
+                       struct error *err)
+{
+    if (!other || (other->spec.is_added && spec->is_added))
+        return true;
+    if (other->spec.is_added || spec->is_added)
+        return fail_usage(err,
+                          "the sandbox %s was added with `sandbox add`, and is now defined in the "
+                          "config or by flags too; undo that, run `keysluice sandbox rm %s`, and "
+                          "define it then",
+                          spec->name, spec->name);
+    return fail_usage(
+        err, "the sandbox %s is defined both in the config and on the command line; keep one",
+        spec->name);
+}
+
+static bool check_fits(const struct roster *roster, const struct sandbox_spec *spec,
+                       const struct policy_source *policy, struct error *err)
+{
+    const struct roster_entry *other = roster_find(roster, spec->name);
     char text[IP_TEXT_SIZE];
 
-    if (roster_find(roster, spec->name))
+    if (!check_name(other, spec, err))
+        return false;
+    if (!other && roster->entries.count >= SANDBOX_MAX_COUNT)
+        return fail_usage(err, "a daemon has at most %d sandboxes; remove some, or give them a ttl",
+                          SANDBOX_MAX_COUNT);
+    if (roster->bytes - (other ? size_of(&other->policy) : 0) + size_of(policy) > MAX_BYTES)
         return fail_usage(err,
-                          "the sandbox %s is defined both in the config and on the command line; "
-                          "keep one",
-                          spec->name);
+                          "the policies of all sandboxes may have %d MiB together; let "
+                          "instances share one sandbox",
+                          MAX_BYTES >> 20);
     for (size_t i = 0; i < spec->source_count; i++) {
         const struct cidr *source = &spec->sources[i];
         const struct roster_entry *owner = table_get(&roster->sources, source_key(source));
 
-        if (owner)
+        if (owner && owner != other)
             return fail_usage(
                 err, "the sandboxes %s and %s both have the source %s/%u; give it to one",
                 owner->spec.name, spec->name, ip_format(&source->ip, text), source->bits);
@@ -255,31 +295,93 @@ static bool check_is_new(const struct roster *roster, const struct sandbox_spec 
     return true;
 }
 
-static bool add(struct draft *draft, const struct sandbox_spec *spec,
-                const struct policy_source *source, struct policy **loaded)
+/* It keeps its name and its sources, so that its clients do not pass for another sandbox's. */
+static void keep_with_problem(struct draft *draft)
 {
-    struct roster *roster = draft->roster;
+    struct roster_entry *entry = draft->entry;
 
-    if (!check_is_new(roster, spec, draft->err))
+    if (!draft->before)
+        say_warning("the sandbox %s is denied everything: %s", entry->spec.name,
+                    draft->err->message);
+    entry->problem = copy_string(&entry->arena, draft->err->message);
+    entry->credential_count = entry->git_setting_count = 0;
+    *draft->err = (struct error){0};
+}
+
+static bool compose(struct draft *draft, const struct sandbox_spec *spec,
+                    const struct policy_source *source, struct policy **loaded)
+{
+    if (!check_fits(draft->roster, spec, source, draft->err))
         return false;
+    draft->entry = entry_new(spec, source);
 
-    struct roster_entry *entry = draft->entry = entry_new(spec, source);
     struct policy *policy = load_policy(draft);
+    bool ok = policy && take_from_policy(draft, policy);
 
-    if (!policy || !take_from_policy(draft, policy)) {
-        policy_free(policy);
-        entry_free(entry);
-        return false;
-    }
-    if (loaded)
+    if (ok && loaded)
         *loaded = policy;
     else
         policy_free(policy);
-    entry->id = draft->before ? draft->before->id : ++roster->last_id;
-    table_put(&roster->entries, span_of(entry->spec.name), entry);
-    for (size_t i = 0; i < spec->source_count; i++)
-        table_put(&roster->sources, source_key(&entry->spec.sources[i]), entry);
+    if (!ok && !draft->may_fail) {
+        roster_entry_free(draft->entry);
+        return false;
+    }
+    if (!ok)
+        keep_with_problem(draft);
+    draft->entry->id = draft->before ? draft->before->id : 0;
     return true;
+}
+
+void roster_remove(struct roster *roster, const char *name)
+{
+    struct roster_entry *entry = table_remove(&roster->entries, span_of(name));
+
+    for (size_t i = 0; i < entry->spec.source_count; i++)
+        table_remove(&roster->sources, source_key(&entry->spec.sources[i]));
+    roster->bytes -= size_of(&entry->policy);
+    roster_entry_free(entry);
+}
+
+void roster_insert(struct roster *roster, struct roster_entry *entry)
+{
+    const struct roster_entry *replaced = roster_find(roster, entry->spec.name);
+
+    if (replaced) {
+        entry->id = replaced->id;
+        roster_remove(roster, entry->spec.name);
+    }
+    if (!entry->id)
+        entry->id = ++roster->last_id;
+    roster->bytes += size_of(&entry->policy);
+    table_put(&roster->entries, span_of(entry->spec.name), entry);
+    for (size_t i = 0; i < entry->spec.source_count; i++)
+        table_put(&roster->sources, source_key(&entry->spec.sources[i]), entry);
+}
+
+static bool add(struct draft *draft, const struct sandbox_spec *spec,
+                const struct policy_source *source, struct policy **loaded)
+{
+    if (!compose(draft, spec, source, loaded))
+        return false;
+    roster_insert(draft->roster, draft->entry);
+    return true;
+}
+
+struct roster_entry *roster_draft(struct roster *roster, struct context *context,
+                                  const struct sandbox_spec *spec,
+                                  const struct policy_source *source, struct error *err)
+{
+    struct draft draft = {.roster = roster, .context = context, .err = err};
+
+    return compose(&draft, spec, source, NULL) ? draft.entry : NULL;
+}
+
+bool roster_restore(struct roster *roster, struct context *context, const struct sandbox_spec *spec,
+                    const struct policy_source *source, struct error *err)
+{
+    struct draft draft = {.roster = roster, .context = context, .may_fail = true, .err = err};
+
+    return add(&draft, spec, source, NULL);
 }
 
 static bool add_from_reader(struct draft *draft, const struct sandbox_spec *spec,
@@ -303,6 +405,7 @@ static bool add_from_config(struct draft *draft, const struct config_sandbox *sa
         .name = sandbox->name,
         .sources = sandbox->sources,
         .source_count = sandbox->source_count,
+        .generation = sandbox->generation << 32, /* above any that `sandbox rotate` has reached */
     };
 
     if (!ok)
@@ -321,24 +424,35 @@ const struct roster_entry *roster_add(struct roster *roster, struct context *con
     return add_from_reader(&draft, spec, policy) ? draft.entry : NULL;
 }
 
+/* The keeper has the only copy of an added sandbox's policy, so that never changes by a reload. */
+static bool add_again(struct draft *draft, enum reload_scope scope)
+{
+    const struct roster_entry *before = draft->before;
+
+    draft->may_fail = before->problem != NULL;
+    draft->same_policy = !before->problem && (scope == RELOAD_SECRETS || before->spec.is_added);
+    if (scope == RELOAD_ALL && !before->spec.is_added)
+        return !before->spec.read_policy ||
+               (config_check_rereadable(before->policy.name, draft->err) &&
+                add_from_reader(draft, &before->spec, NULL));
+    if (add(draft, &before->spec, &before->policy, NULL))
+        return true;
+    if (before->spec.is_added)
+        error_prefix(draft->err, "the added sandbox %s", before->spec.name);
+    return false;
+}
+
 static bool refill(struct draft *draft, const struct roster *old, enum keeper_role role,
                    enum reload_scope scope)
 {
     const struct config *config = draft->context->config;
     bool ok = true;
 
-    draft->same_policy = scope == RELOAD_SECRETS;
-    for (size_t at = 0; ok && (draft->before = table_next(&old->entries, &at));) {
-        const struct roster_entry *before = draft->before;
-
-        if (draft->same_policy)
-            ok = add(draft, &before->spec, &before->policy, NULL);
-        else if (before->spec.read_policy)
-            ok = config_check_rereadable(before->policy.name, draft->err) &&
-                 add_from_reader(draft, &before->spec, NULL);
-    }
-    if (draft->same_policy || role != KEEPER_DAEMON)
+    for (size_t at = 0; ok && (draft->before = table_next(&old->entries, &at));)
+        ok = add_again(draft, scope);
+    if (scope == RELOAD_SECRETS || role != KEEPER_DAEMON)
         return ok;
+    draft->may_fail = draft->same_policy = false;
     for (size_t i = 0; ok && i < config->sandbox_count; i++) {
         draft->before = roster_find(old, config->sandboxes[i].name);
         ok = add_from_config(draft, &config->sandboxes[i]);

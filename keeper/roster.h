@@ -18,12 +18,13 @@ struct held_credential {
 
 struct roster_entry {
     uint32_t id;
-    struct sandbox_spec spec;    /* `read_policy` is NULL for a sandbox of the config */
+    struct sandbox_spec spec;    /* `read_policy` is NULL unless it is of the command line */
     struct policy_source policy; /* without the config's `deny` */
     const struct held_credential **credentials;
     size_t credential_count;
     struct git_setting *git_settings;
     size_t git_setting_count;
+    const char *problem; /* why a stored sandbox does not load, and is denied everything */
     struct arena arena;
 };
 
@@ -33,6 +34,7 @@ struct roster {
     struct table sources;     /* range to entry */
     struct secret *root_key;
     uint32_t last_id;
+    size_t bytes; /* of all the policies */
 };
 
 /* The sandboxes of the config if `role` is the daemon's; else none. */
@@ -49,6 +51,21 @@ const struct roster_entry *roster_add(struct roster *roster, struct context *con
                                       const struct sandbox_spec *spec, struct policy **policy,
                                       struct error *err);
 
+/* Adds a sandbox from the store. If its policy no longer loads, it gets a `problem`. */
+bool roster_restore(struct roster *roster, struct context *context, const struct sandbox_spec *spec,
+                    const struct policy_source *source, struct error *err);
+
+/* A change in two steps, of which only the first can fail. A draft may have the name of an added
+ * sandbox: inserting it then frees that one, and takes its id. Free a draft that is not inserted.
+ */
+struct roster_entry *roster_draft(struct roster *roster, struct context *context,
+                                  const struct sandbox_spec *spec,
+                                  const struct policy_source *source, struct error *err);
+void roster_insert(struct roster *roster, struct roster_entry *entry);
+void roster_entry_free(struct roster_entry *entry); /* NULL is fine */
+
+void roster_remove(struct roster *roster, const char *name);
+
 const struct roster_entry *roster_find(const struct roster *roster, const char *name);
 
 /* What a sandbox is handed, and what a worker is told of it: roster_output.c. */
@@ -56,9 +73,9 @@ const struct roster_entry *roster_find(const struct roster *roster, const char *
 void roster_variables(const struct roster *roster, const struct roster_entry *entry,
                       const char *git_config_count, struct arena *arena, struct fields *variables);
 
-/* NULL for a sandbox that no token opens; else `out`. */
+/* NULL for a sandbox that no token opens; else `out`. Fills in the name of `claims`. */
 const char *roster_token(const struct roster *roster, const struct roster_entry *entry,
-                         char out[TOKEN_SIZE]);
+                         struct token_claims *claims, char out[TOKEN_SIZE]);
 
 /* Whether a worker that has `old` already knows all of `entry`, the config's `deny` apart. */
 bool roster_has_same(const struct roster *old, const struct roster *roster,

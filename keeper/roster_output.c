@@ -21,7 +21,7 @@ static struct secret *token_key_of(const struct roster *roster, const struct ros
 {
     if (entry->spec.identity)
         return NULL;
-    return token_key_derive(roster->root_key, span_of(entry->spec.name), 0);
+    return token_key_derive(roster->root_key, span_of(entry->spec.name), entry->spec.generation);
 }
 
 static void set_variable(struct fields *variables, struct arena *arena, const char *name,
@@ -70,15 +70,14 @@ void roster_variables(const struct roster *roster, const struct roster_entry *en
 }
 
 const char *roster_token(const struct roster *roster, const struct roster_entry *entry,
-                         char out[TOKEN_SIZE])
+                         struct token_claims *claims, char out[TOKEN_SIZE])
 {
     struct secret *key = token_key_of(roster, entry);
-    struct token_claims claims = {0};
 
     if (!key)
         return NULL;
-    span_to_string(span_of(entry->spec.name), claims.name, sizeof claims.name);
-    token_issue(key, &claims, out);
+    span_to_string(span_of(entry->spec.name), claims->name, sizeof claims->name);
+    token_issue(key, claims, out);
     secret_free(key);
     return out;
 }
@@ -107,6 +106,7 @@ bool roster_has_same(const struct roster *old, const struct roster *roster,
     const struct roster_entry *before = roster_find(old, entry->spec.name);
 
     if (!before || !secret_equals(old->root_key, secret_reveal(roster->root_key)) ||
+        before->spec.generation != entry->spec.generation || !before->problem != !entry->problem ||
         !same_policy(&before->policy, &entry->policy) ||
         !span_eq(sources_of(before), sources_of(entry)) ||
         before->credential_count != entry->credential_count)
@@ -126,7 +126,7 @@ void roster_send(const struct roster *roster, const struct roster_entry *entry,
     struct sandbox_message message = {
         .id = entry->id,
         .name = entry->spec.name,
-        .policy = entry->policy,
+        .policy = entry->problem ? (struct policy_source){0} : entry->policy,
         .credentials = credentials,
         .credential_count = entry->credential_count,
         .token_key = token_key ? secret_reveal(token_key) : SPAN(""),

@@ -28,6 +28,7 @@ enum limit_unit {
     X(connections, LIMIT_COUNT, "10000", "1", "1000000")                                           \
     X(streams, LIMIT_COUNT, "256", "1", "65536")                                                   \
     X(names, LIMIT_COUNT, "8192", "1", "1000000")                                                  \
+    X(queries, LIMIT_COUNT, "10000", "1", "1000000")                                               \
     X(leaves, LIMIT_COUNT, "4096", "1", "1000000")                                                 \
     X(drain_timeout, LIMIT_TIME, "10s", "0s", "7d")
 

@@ -12,6 +12,9 @@ struct keeper {
     struct context *context;
     struct roster *roster;
     struct doors doors;
+    struct roster_store *store; /* the daemon's alone, as is the timer */
+    struct event *expiry;
+    int64_t next_expiry_ms; /* wall time, or 0 */
 
     struct ca *ca;
     uint32_t ca_serial;
@@ -20,12 +23,17 @@ struct keeper {
     struct audit_log *log;
     struct machine *machine;
     struct supervisor *supervisor;
+    int slates; /* see process_make_slates */
     struct admin *admin;
     struct event *tick;
 
     bool stopping, log_is_failing;
     int64_t next_ca_check_ms, next_mint_warning_ms; /* steady time */
 };
+
+/* The last step of a start or a reload that can fail: keeper_prepare_doors, and then the store
+ * takes note of `roster`. On failure neither has changed. */
+bool keeper_settle(struct keeper *keeper, struct roster *roster, struct error *err);
 
 /* Opens the doors that the config, or --listen in its place, asks for: see doors_prepare. */
 bool keeper_prepare_doors(struct keeper *keeper, struct error *err);

@@ -5,6 +5,7 @@
 #include "keeper/process.h"
 #include "keeper/timer.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -292,6 +293,33 @@ void supervisor_sync(struct supervisor *supervisor, struct sync_waiter *waiter)
     for (size_t i = 0; i < supervisor->options.workers; i++)
         if (supervisor->posts[i].channel)
             ask_for_sync(&supervisor->posts[i]);
+}
+
+struct wiping {
+    struct sync_waiter waiter;
+    int slates;
+    uint32_t sandbox;
+};
+
+static void on_slate_left(struct sync_waiter *waiter, const char *failure)
+{
+    struct wiping *wiping = CONTAINER_OF(waiter, struct wiping, waiter);
+
+    (void)failure;
+    fallocate(wiping->slates, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+              (off_t)wiping->sandbox * SLATE_SIZE, SLATE_SIZE);
+    free(wiping);
+}
+
+void supervisor_wipe_slate(struct supervisor *supervisor, uint32_t sandbox)
+{
+    if (supervisor->options.slates < 0)
+        return;
+
+    struct wiping *wiping = xmalloc(sizeof *wiping);
+
+    *wiping = (struct wiping){{.done = on_slate_left}, supervisor->options.slates, sandbox};
+    supervisor_sync(supervisor, &wiping->waiter);
 }
 
 void supervisor_tick(struct supervisor *supervisor)

@@ -12,6 +12,7 @@ struct supervisor_options {
     struct event_base *events;
     struct audit_log *log;
     size_t workers;
+    int slates; /* borrowed: what process_make_slates gave */
 
     /* Tells a new worker everything, in the order of messages.h. `journal` may be -1. */
     void (*brief)(void *arg, struct channel *channel, int journal);
@@ -39,6 +40,9 @@ struct sync_waiter {
 };
 
 void supervisor_sync(struct supervisor *supervisor, struct sync_waiter *waiter);
+
+/* Gives back the slate of a sandbox whose removal has been sent, once the workers are off it. */
+void supervisor_wipe_slate(struct supervisor *supervisor, uint32_t sandbox);
 
 /* Call once a second. */
 void supervisor_tick(struct supervisor *supervisor);

@@ -5,6 +5,40 @@
 
 #include <stdlib.h>
 
+enum {
+    MAX_EXCESS = 64, /* connections of a sandbox that are being told `overloaded`; more are cut */
+    MIN_STRANGERS = 256, /* every client of the proxy listener starts as one */
+};
+
+static void cut(struct client *client)
+{
+    client->cut = true;
+    conn_break(client->conn, "its sandbox has gone");
+}
+
+static void set_excess(struct client *client, bool is_excess)
+{
+    if (client->is_excess)
+        client->sandbox->excess_count--;
+    if (is_excess)
+        client->sandbox->excess_count++;
+    client->is_excess = is_excess;
+}
+
+/* A connection that was let in stays in, whatever comes after it. */
+static enum reason admit(struct client *client)
+{
+    const struct sandbox *sandbox = client->sandbox;
+
+    set_excess(client, false);
+    if (sandbox->client_count - sandbox->excess_count <= client->service.limits->connections)
+        return REASON_OK;
+    set_excess(client, true);
+    if (sandbox->excess_count > MAX_EXCESS)
+        cut(client);
+    return REASON_OVERLOADED;
+}
+
 static size_t *count_of(struct client *client)
 {
     return client->sandbox ? &client->sandbox->client_count : &client->worker->stranger_count;
@@ -16,6 +50,7 @@ static void move_to(struct client *client, struct sandbox *sandbox)
 
     if (sandbox == old)
         return;
+    set_excess(client, false);
     --*count_of(client);
     client->sandbox = sandbox ? sandbox_hold(sandbox) : NULL;
     ++*count_of(client);
@@ -28,6 +63,7 @@ static void on_gone(void *argument)
     struct client *client = argument;
     struct worker *worker = client->worker;
 
+    set_excess(client, false);
     --*count_of(client);
     link_remove(&client->link);
     sandbox_release(client->sandbox);
@@ -67,6 +103,8 @@ static struct sandbox *holder_of(struct client *client, struct span token)
         !token_verify(sandbox->grant.token_key, token, clock_wall_ms()))
         return NULL;
     client->expires_ms = claims.expires_ms;
+    if (claims.expires_ms)
+        sandbox_watch_expiry(sandbox, &client->worker->loop, claims.expires_ms);
     if (claims.instance[0])
         client->instance_name = xformat("%s/%s", claims.name, claims.instance);
     return sandbox;
@@ -90,10 +128,7 @@ enum reason client_identify(struct client *client, struct sandbox *owner, const 
                             : owner  ? BY_LISTENER
                             : token  ? BY_TOKEN
                                      : BY_SOURCE;
-    if (!sandbox)
-        return REASON_UNKNOWN_SANDBOX;
-    return sandbox->client_count > worker->settings.limits.connections ? REASON_OVERLOADED
-                                                                       : REASON_OK;
+    return sandbox ? admit(client) : REASON_UNKNOWN_SANDBOX;
 }
 
 bool client_is_known(const struct client *client)
@@ -145,12 +180,6 @@ static struct client *client_of(struct link *link)
     return CONTAINER_OF(link, struct client, link);
 }
 
-static void cut(struct client *client)
-{
-    client->cut = true;
-    conn_break(client->conn, "its sandbox has gone");
-}
-
 void clients_cut(struct link *clients)
 {
     for (struct link *at = clients->next; at != clients; at = at->next)
@@ -170,16 +199,40 @@ void clients_drain(struct link *clients)
     }
 }
 
-void clients_identify_again(struct link *clients, bool tokens_revoked)
+void clients_identify_again(struct link *clients)
 {
     for (struct link *at = clients->next; at != clients; at = at->next) {
         struct client *client = client_of(at);
 
-        if (client->identified_by == BY_TOKEN
-                ? tokens_revoked
-                : client->identified_by == BY_SOURCE &&
-                      sandbox_by_source(&client->worker->sandboxes, &client->source) !=
-                          client->sandbox)
+        if (client->identified_by == BY_SOURCE &&
+            sandbox_by_source(&client->worker->sandboxes, &client->source) != client->sandbox)
             cut(client);
+    }
+}
+
+int64_t clients_cut_expired(struct link *clients)
+{
+    int64_t now_ms = clock_wall_ms(), next_ms = 0;
+
+    for (struct link *at = clients->next; at != clients; at = at->next) {
+        struct client *client = client_of(at);
+
+        if (!client->expires_ms || client->cut)
+            continue;
+        if (client->expires_ms <= now_ms)
+            cut(client);
+        else if (!next_ms || client->expires_ms < next_ms)
+            next_ms = client->expires_ms;
+    }
+    return next_ms;
+}
+
+void clients_limit_strangers(struct worker *worker)
+{
+    struct link *oldest = worker->strangers.next;
+
+    if (worker->stranger_count > size_max(worker->settings.limits.connections, MIN_STRANGERS)) {
+        cut(client_of(oldest));
+        list_append(&worker->strangers, oldest);
     }
 }

@@ -38,6 +38,7 @@ struct client {
     int64_t expires_ms;  /* when its token does; 0 for never */
     char *program;       /* the executable that connected, if that was asked and found */
     bool cut;
+    bool is_excess; /* it came over its sandbox's limit, and is only there to be told so */
     bool speaks_h2; /* for the record alone */
     bool busy;      /* with a relay, which a drain waits for */
 
@@ -75,4 +76,11 @@ void client_expect(struct client *client, const struct conn_handler *handler);
 /* Each takes a list of clients. `drain` closes them once their requests are done. */
 void clients_cut(struct link *clients);
 void clients_drain(struct link *clients);
-void clients_identify_again(struct link *clients, bool tokens_revoked);
+void clients_identify_again(struct link *clients); /* cuts those whose source is another's now */
+
+/* Cuts those whose token has expired. Returns when the next one does, or 0. */
+int64_t clients_cut_expired(struct link *clients);
+
+/* Over the limit of strangers, cuts the one that has waited longest. Refusing the newest instead
+ * would let whoever holds silent connections lock everyone else out. */
+void clients_limit_strangers(struct worker *worker);

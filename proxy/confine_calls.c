@@ -21,6 +21,7 @@ static const int any_arguments[] = {
     /* Descriptors already held. */
     SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(write), SCMP_SYS(writev), SCMP_SYS(close),
     SCMP_SYS(dup), SCMP_SYS(splice), SCMP_SYS(pipe), SCMP_SYS(pipe2), SCMP_SYS(eventfd2),
+    SCMP_SYS(pwrite64),
     /* Sockets. */
     SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(recvmmsg), SCMP_SYS(recv),
     SCMP_SYS(sendto), SCMP_SYS(sendmsg), SCMP_SYS(sendmmsg), SCMP_SYS(send),
@@ -55,8 +56,8 @@ static const int any_arguments[] = {
 /* clang-format on */
 
 /* Not F_SETOWN, which would aim SIGIO at another process. */
-static const int fcntl_commands[] = {F_GETFD,         F_SETFD,      F_GETFL,     F_SETFL,
-                                     F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_SETPIPE_SZ};
+static const int fcntl_commands[] = {F_GETFD,         F_SETFD,      F_GETFL,      F_SETFL,
+                                     F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_SETPIPE_SZ, F_SETLKW};
 
 /* Not TIOCSTI and its kin: stderr may be the user's terminal. */
 static const int ioctl_requests[] = {FIONREAD, FIONBIO, SIOCOUTQ, TCGETS};

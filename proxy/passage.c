@@ -124,7 +124,7 @@ static bool is_within_rates(struct passage *passage)
 {
     const struct rule_limits *limits = &passage->decision.limits;
     const struct rate *spent = limits->rate_count
-                                   ? rates_take(&passage->sandbox->rates, limits, clock_steady_ms(),
+                                   ? rates_take(&passage->sandbox->slate, limits, clock_steady_ms(),
                                                 &passage->retry_after_ms)
                                    : NULL;
     char detail[128];

@@ -1,8 +1,15 @@
 #include "proxy/sandbox.h"
 
+#include "base/clock.h"
 #include "proxy/passage.h"
 
 #include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    /* Timers count steady time. The wall clock can jump, and goes on while the machine sleeps. */
+    LONGEST_EXPIRY_WAIT_MS = 5000,
+};
 
 static struct span id_key(const uint32_t *id)
 {
@@ -66,16 +73,6 @@ static uint32_t *prefix_uses(struct sandboxes *all, const struct cidr *source)
     return &all->prefix_uses[source->ip.version == 6][source->bits];
 }
 
-static void index_sources(struct sandboxes *all, struct sandbox *sandbox)
-{
-    for (size_t i = 0; i < sandbox->grant.source_count; i++) {
-        const struct cidr *source = &sandbox->grant.sources[i];
-
-        if (!table_put(&all->by_source, source_key(source), sandbox))
-            ++*prefix_uses(all, source);
-    }
-}
-
 static void unindex_sources(struct sandboxes *all, const struct sandbox *sandbox)
 {
     for (size_t i = 0; i < sandbox->grant.source_count; i++) {
@@ -88,6 +85,61 @@ static void unindex_sources(struct sandboxes *all, const struct sandbox *sandbox
     }
 }
 
+static void stop_passages_of_cut_clients(struct sandbox *sandbox)
+{
+    struct link cut, *passages = &sandbox->passages;
+
+    list_init(&cut);
+    for (struct link *at = passages->next, *next; at != passages; at = next) {
+        next = at->next;
+        if (CONTAINER_OF(at, struct passage, link)->client->cut)
+            list_append(&cut, at);
+    }
+    passages_judge_again(&cut);
+    for (struct link *left; (left = list_shift(&cut));)
+        list_append(passages, left);
+}
+
+static struct sandbox *longest_match(const struct sandboxes *all, const struct ip *ip,
+                                     unsigned most_bits)
+{
+    struct sandbox *sandbox = NULL;
+
+    for (unsigned bits = most_bits + 1; !sandbox && bits--;) {
+        if (all->prefix_uses[ip->version == 6][bits]) {
+            struct cidr range = cidr_of(ip, bits);
+
+            sandbox = table_get(&all->by_source, source_key(&range));
+        }
+    }
+    return sandbox;
+}
+
+/* A new range takes its addresses from the sandbox that had them, open connections included. */
+static void take_sources(struct sandboxes *all, struct sandbox *sandbox)
+{
+    for (size_t i = 0; i < sandbox->grant.source_count; i++) {
+        const struct cidr *source = &sandbox->grant.sources[i];
+        struct sandbox *loser = longest_match(all, &source->ip, source->bits);
+
+        if (!table_put(&all->by_source, source_key(source), sandbox))
+            ++*prefix_uses(all, source);
+        if (loser && loser != sandbox) {
+            clients_identify_again(&loser->clients);
+            stop_passages_of_cut_clients(loser);
+        }
+    }
+}
+
+bool sandboxes_share(struct sandboxes *all, int fd)
+{
+    if (fd < 0 || all->has_slates || all->by_id.count)
+        return false;
+    all->has_slates = true;
+    all->slates = fd;
+    return true;
+}
+
 static struct sandbox *add_sandbox(struct sandboxes *all, const struct sandbox_message *message)
 {
     struct sandbox *sandbox = xcalloc(1, sizeof *sandbox);
@@ -98,7 +150,8 @@ static struct sandbox *add_sandbox(struct sandboxes *all, const struct sandbox_m
     list_init(&sandbox->passages);
     list_init(&sandbox->scouts);
     pool_init(&sandbox->pool);
-    names_init(&sandbox->names);
+    sandbox->slate =
+        (struct slate){.fd = all->has_slates ? all->slates : -1, .sandbox = sandbox->id};
     table_put(&all->by_id, id_key(&sandbox->id), sandbox);
     table_put(&all->by_name, span_of(sandbox->name), sandbox);
     return sandbox_hold(sandbox);
@@ -119,8 +172,11 @@ bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message,
 
     unindex_sources(all, sandbox);
     sandbox->grant = grant;
-    index_sources(all, sandbox);
-    clients_identify_again(&sandbox->clients, tokens_revoked);
+    take_sources(all, sandbox);
+    if (tokens_revoked)
+        clients_cut(&sandbox->clients);
+    else
+        clients_identify_again(&sandbox->clients);
     passages_judge_again(&sandbox->passages); /* after which nothing borrows from `old` */
     if (old.policy)
         pool_clear(&sandbox->pool);
@@ -131,6 +187,8 @@ bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message,
 static void end_sandbox(struct sandbox *sandbox)
 {
     sandbox->removed = true;
+    if (sandbox->expiry_ms)
+        timer_stop(&sandbox->expiry);
     clients_cut(&sandbox->clients);
     passages_judge_again(&sandbox->passages);
     pool_clear(&sandbox->pool);
@@ -154,6 +212,8 @@ void sandboxes_remove_all(struct sandboxes *all)
     struct table by_id = all->by_id;
     struct sandbox *sandbox;
 
+    if (all->has_slates)
+        close(all->slates);
     table_free(&all->by_name);
     table_free(&all->by_source);
     *all = (struct sandboxes){0};
@@ -174,16 +234,38 @@ struct sandbox *sandbox_by_name(const struct sandboxes *all, struct span name)
 
 struct sandbox *sandbox_by_source(const struct sandboxes *all, const struct ip *ip)
 {
-    struct sandbox *sandbox = NULL;
+    return longest_match(all, ip, 8 * (unsigned)ip_bytes(ip).len);
+}
 
-    for (unsigned bits = 8 * (unsigned)ip_bytes(ip).len + 1; !sandbox && bits--;) {
-        if (all->prefix_uses[ip->version == 6][bits]) {
-            struct cidr range = cidr_of(ip, bits);
+static void wait_for_expiry(struct sandbox *sandbox)
+{
+    int64_t left_ms = sandbox->expiry_ms - clock_wall_ms();
 
-            sandbox = table_get(&all->by_source, source_key(&range));
-        }
+    timer_start(&sandbox->expiry, left_ms > LONGEST_EXPIRY_WAIT_MS ? LONGEST_EXPIRY_WAIT_MS
+                                  : left_ms > 0                    ? (uint64_t)left_ms
+                                                                   : 0);
+}
+
+static void on_expiry(struct timer *timer)
+{
+    struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, expiry);
+
+    if (clock_wall_ms() >= sandbox->expiry_ms) {
+        sandbox->expiry_ms = clients_cut_expired(&sandbox->clients);
+        stop_passages_of_cut_clients(sandbox);
     }
-    return sandbox;
+    if (sandbox->expiry_ms)
+        wait_for_expiry(sandbox);
+}
+
+void sandbox_watch_expiry(struct sandbox *sandbox, struct loop *loop, int64_t at_ms)
+{
+    if (sandbox->expiry_ms && sandbox->expiry_ms <= at_ms)
+        return;
+    if (!sandbox->expiry_ms)
+        timer_init(&sandbox->expiry, loop, on_expiry);
+    sandbox->expiry_ms = at_ms;
+    wait_for_expiry(sandbox);
 }
 
 struct sandbox *sandbox_hold(struct sandbox *sandbox)
@@ -197,8 +279,7 @@ void sandbox_release(struct sandbox *sandbox)
     if (!sandbox || --sandbox->holders)
         return;
     pool_clear(&sandbox->pool);
-    names_free(&sandbox->names);
-    rates_free(&sandbox->rates);
+    slate_free(&sandbox->slate);
     free_grant(&sandbox->grant);
     free(sandbox->name);
     free(sandbox);

@@ -32,12 +32,15 @@ struct sandbox {
     bool removed;
 
     struct link clients, passages;
-    size_t client_count;
+    size_t client_count, excess_count; /* the second: those of them that came over the limit */
     struct pool pool;
     struct link scouts; /* fetches whose dial others may share */
-    struct names names;
-    struct rates rates;
-    size_t held; /* bytes of bodies; see proxy/hold.h */
+    struct slate slate; /* its rates and its synthetic addresses */
+    int64_t query_second;
+    uint64_t query_count; /* DNS queries in that second */
+    struct timer expiry;
+    int64_t expiry_ms; /* when the first of its clients' tokens ends; 0 if none does */
+    size_t held;       /* bytes of bodies; see proxy/hold.h */
 
     size_t holders;
 };
@@ -46,7 +49,12 @@ struct sandbox {
 struct sandboxes {
     struct table by_id, by_name, by_source;
     uint32_t prefix_uses[2][129]; /* how many sources have each length, for IPv4 and IPv6 */
+    bool has_slates;
+    int slates;
 };
+
+/* Takes the descriptor of the slates. False unless it is the first, and before any sandbox. */
+bool sandboxes_share(struct sandboxes *all, int fd);
 
 /* Adds a sandbox, or changes one: then all that it has open is judged again. */
 bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message, struct error *err);
@@ -59,6 +67,9 @@ void sandboxes_remove_all(struct sandboxes *all);
 struct sandbox *sandbox_by_id(const struct sandboxes *all, uint32_t id);
 struct sandbox *sandbox_by_name(const struct sandboxes *all, struct span name);
 struct sandbox *sandbox_by_source(const struct sandboxes *all, const struct ip *ip);
+
+/* One of its clients must be cut off at this wall time. */
+void sandbox_watch_expiry(struct sandbox *sandbox, struct loop *loop, int64_t at_ms);
 
 /* A removed sandbox stays in memory while it is held. */
 struct sandbox *sandbox_hold(struct sandbox *sandbox);

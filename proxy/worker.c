@@ -126,6 +126,8 @@ static bool apply(struct worker *worker, struct message *message, struct arena *
         return recorder_switch(&worker->recorder, take_descriptor(message));
     case MESSAGE_OWN_ADDRESSES:
         return apply_addresses(worker, message, arena);
+    case MESSAGE_SLATES:
+        return sandboxes_share(&worker->sandboxes, take_descriptor(message));
     case MESSAGE_SANDBOX_PUT:
         return decode_sandbox(message, arena, &sandbox) &&
                sandboxes_put(&worker->sandboxes, &sandbox, err);

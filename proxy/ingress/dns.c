@@ -1,5 +1,6 @@
 #include "proxy/ingress/dns.h"
 
+#include "base/clock.h"
 #include "proxy/filters/leak.h"
 #include "proxy/ingress/dns_message.h"
 #include "proxy/worker.h"
@@ -10,20 +11,20 @@ enum {
 };
 
 static void record(struct worker *worker, const struct sandbox *sandbox, const struct ip *source,
-                   const struct dns_query *query, const struct ip *address)
+                   const struct dns_query *query, enum reason reason, const struct ip *address)
 {
     char type[DNS_TYPE_TEXT_SIZE];
-    bool valid = query->code == DNS_OK;
-    enum reason reason = !valid ? REASON_BAD_REQUEST
-                         : leak_in_host(sandbox->grant.matcher, &query->name)
-                             ? REASON_SECRET_IN_REQUEST
-                             : REASON_OK;
+    bool is_named = reason == REASON_OK;
+
+    if (is_named && leak_in_host(sandbox->grant.matcher, &query->name))
+        reason = REASON_SECRET_IN_REQUEST;
+
     struct arena arena = {0};
     struct entry_begin begin = {
         .kind = ENTRY_DNS,
         .sandbox = span_of(sandbox->name),
         .client_ip = *source,
-        .host = valid ? host_span(&query->name) : SPAN(""),
+        .host = is_named ? host_span(&query->name) : SPAN(""),
         .method = span_of(dns_type_text(query->type, type)),
     };
     struct entry_end end = {
@@ -45,27 +46,62 @@ static bool is_localhost(const struct host *name)
            span_ends(host_span(name), SPAN(".localhost"));
 }
 
+/* Which query of this second it is, from 1. */
+static uint64_t count_query(struct sandbox *sandbox)
+{
+    int64_t second = clock_steady_ms() / 1000;
+
+    if (second != sandbox->query_second)
+        sandbox->query_count = 0;
+    sandbox->query_second = second;
+    return ++sandbox->query_count;
+}
+
 /* Any type but A gets "no such record", never "no such name", which would make musl give up. */
-static void answer(struct worker *worker, struct sandbox *sandbox, const struct ip *source,
-                   struct span message, struct buffer *out)
+static void answer_name(struct worker *worker, struct sandbox *sandbox, const struct ip *source,
+                        struct dns_query *query, struct buffer *out)
 {
     const struct settings *settings = &worker->settings;
     struct ip address = {4, {127, 0, 0, 1}};
-    struct dns_query query;
+    enum naming naming = NAMING_AS_BEFORE;
+
+    if (!is_localhost(&query->name))
+        naming = names_assign(&sandbox->slate, &query->name,
+                              policy_knows_host(sandbox->grant.policy, &query->name),
+                              &settings->synthetic_range, settings->limits.names, &address);
+    if (naming == NAMING_FAILED)
+        query->code = DNS_REFUSED;
+
+    const struct ip *given = query->code == DNS_OK && query->type == DNS_TYPE_A ? &address : NULL;
+
+    if (naming != NAMING_AS_BEFORE)
+        record(worker, sandbox, source, query, naming == NAMING_NEW ? REASON_OK : REASON_OVERLOADED,
+               given);
+    dns_write_answer(query, given, out);
+}
+
+static void answer(struct worker *worker, struct sandbox *sandbox, const struct ip *source,
+                   struct span message, struct buffer *out)
+{
+    uint64_t limit = worker->settings.limits.queries;
+    struct dns_query query = {0};
 
     if (!dns_read_query(message, &query))
         return;
 
-    bool valid = query.code == DNS_OK;
-    bool is_new = valid && !is_localhost(&query.name) &&
-                  names_assign(&sandbox->names, &query.name,
-                               policy_knows_host(sandbox->grant.policy, &query.name),
-                               &settings->synthetic_range, settings->limits.names, &address);
-    const struct ip *given = valid && query.type == DNS_TYPE_A ? &address : NULL;
+    uint64_t nth = count_query(sandbox);
 
-    if (is_new || !valid)
-        record(worker, sandbox, source, &query, given);
-    dns_write_answer(&query, given, out);
+    if (nth > limit) {
+        query.code = DNS_REFUSED;
+        if (nth == limit + 1)
+            record(worker, sandbox, source, &query, REASON_RATE_LIMITED, NULL);
+        dns_write_answer(&query, NULL, out);
+    } else if (query.code != DNS_OK) {
+        record(worker, sandbox, source, &query, REASON_BAD_REQUEST, NULL);
+        dns_write_answer(&query, NULL, out);
+    } else {
+        answer_name(worker, sandbox, source, &query, out);
+    }
 }
 
 /* ---- UDP ---- */

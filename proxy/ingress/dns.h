@@ -1,5 +1,6 @@
 /* proxy/ingress/dns.h: the stub resolver. Every name gets a synthetic address at once, and no query
- * goes anywhere. The first query for each name is recorded, and every refused one. */
+ * goes anywhere. The first query for each name is recorded, and every refused one; of
+ * those over `limits.queries`, the first in each second. */
 #pragma once
 
 #include "proxy/client.h"

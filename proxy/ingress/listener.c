@@ -43,8 +43,8 @@ static void take(struct listener *listener, int fd, const struct ip *source)
 
     if (listener->owner || listener->kind != LISTENER_PROXY)
         reason = client_identify(client, listener->owner, NULL);
-    else if (worker->stranger_count > worker->settings.limits.connections)
-        reason = REASON_OVERLOADED;
+    else
+        clients_limit_strangers(worker);
 
     if (reason != REASON_OK)
         relay_refuse(client, NULL, reason, NULL);

@@ -15,7 +15,7 @@ void transparent_take(struct client *client, uint16_t listener_port)
 
     client->aim = AIM_PORT;
     client->port = direct ? 0 : wanted.port;
-    if (synthetic && names_find(&client->sandbox->names, &wanted.ip, &client->host)) {
+    if (synthetic && names_find(&client->sandbox->slate, &wanted.ip, &client->host)) {
         client->aim = AIM_HOST;
         client->guessable = true;
     } else if (!direct) {
