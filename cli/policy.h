@@ -10,7 +10,7 @@ int policy_explain_command(const struct args *args, struct error *err);
 /* The proxy's decision, with no network. The address is judged too where it is known: from
  * `upstream.resolve`, from a literal, or from `resolved`, which may be NULL. */
 struct decision judge_example(const struct context *context, const struct policy *policy,
-                              const struct example *example, const struct ip *resolved);
+                              struct example *example, const struct ip *resolved);
 
 const char *verdict_name(enum verdict verdict);
 

@@ -100,6 +100,7 @@ static int check(const struct context *context, const struct policy *policy, con
 
         if (!policy_test_passes(test, &decision))
             report_failure(&findings, test, &decision);
+        example_forget(test->example);
     }
     print_summary(path, rules, policy_test_count(policy), &findings);
     return findings.failures > 0;

@@ -1,4 +1,5 @@
 /* cli/policy_explain.c: `keysluice policy explain`. */
+#include "base/file.h"
 #include "base/say.h"
 #include "base/text.h"
 #include "cli/policy.h"
@@ -10,8 +11,14 @@
 #include <inttypes.h>
 
 struct decision judge_example(const struct context *context, const struct policy *policy,
-                              const struct example *example, const struct ip *resolved)
+                              struct example *example, const struct ip *resolved)
 {
+    size_t limit = context->config->settings.limits.rule_body_size;
+
+    if (example->body.text.len > limit)
+        example->body =
+            (struct body){.state = BODY_TOO_LARGE, .text = span_take(example->body.text, limit)};
+
     const struct request *request = &example->request;
     struct decision decision = example_decide(policy, example);
     struct endpoint pinned;
@@ -49,6 +56,38 @@ static bool show_placeholders(const struct policy *policy, struct words names,
             return fail_usage(err, "--placeholder: the policy has no credential `%s`",
                               names.items[i]);
     }
+    return true;
+}
+
+static bool read_headers(const struct args *args, struct arena *arena, struct fields *fields,
+                         struct error *err)
+{
+    struct words headers = args_values(args, "header");
+    struct span name, value;
+
+    fields_add(fields, arena, SPAN("x-http-method-override"),
+               span_of(args_value(args, "override")));
+    for (size_t i = 0; i < headers.count; i++) {
+        if (!span_cut(span_of(headers.items[i]), ':', &name, &value) || !field_name_is_valid(name))
+            return fail_usage(err, "write --header like 'Accept: text/event-stream'");
+        fields_add(fields, arena, name, span_trim(value));
+    }
+    return true;
+}
+
+static bool read_body(const struct args *args, struct buffer *body, struct error *err)
+{
+    const char *text = args_value(args, "body");
+    struct words refs = args_values(args, "push");
+
+    if (text && refs.count)
+        return fail_usage(err, "--push stands for a body; leave it out, or --body");
+    if (text && text[0] == '@')
+        return file_read(text + 1, body, err);
+    buffer_add(body, span_of(text));
+    for (size_t i = 0; i < refs.count; i++)
+        if (!example_write_push(body, span_of(refs.items[i]), err))
+            return false;
     return true;
 }
 
@@ -97,12 +136,11 @@ static void add_rows(struct buffer *out, const struct request *request,
         buffer_printf(out, "max_upload: %" PRIu64 " bytes\n", decision->limits.max_upload);
 }
 
-static int explain(const struct args *args, const struct context *context,
-                   const struct policy *policy, struct error *err)
+static int explain_with(const struct args *args, const struct context *context,
+                        const struct policy *policy, const struct fields *fields, struct span body,
+                        struct error *err)
 {
     const char *address = args_value(args, "address");
-    struct field override = {SPAN("x-http-method-override"), span_of(args_value(args, "override"))};
-    struct fields fields = {&override, 1, 1};
     struct example example;
     struct host resolved;
     struct buffer out = {0};
@@ -114,7 +152,8 @@ static int explain(const struct args *args, const struct context *context,
     if (address && !(host_parse(span_of(address), &resolved) && resolved.is_ip))
         return fail_usage(err, "--address takes an IP address, like 10.20.0.5");
     example.request.foreign = args_has(args, "foreign-key");
-    example.request.fields = &fields;
+    example.request.fields = fields;
+    example.body.text = body;
     example.request.program = span_of(args_value(args, "program"));
 
     struct decision decision =
@@ -125,7 +164,25 @@ static int explain(const struct args *args, const struct context *context,
     else
         add_rows(&out, &example.request, &decision);
     print_buffer(&out);
+    example_forget(&example);
     return decision.verdict != VERDICT_ALLOW;
+}
+
+static int explain(const struct args *args, const struct context *context,
+                   const struct policy *policy, struct error *err)
+{
+    struct arena arena = {0};
+    struct fields fields = {0};
+    struct buffer body = {0};
+    int status = ERROR_USAGE;
+
+    if (read_headers(args, &arena, &fields, err) && read_body(args, &body, err))
+        status = explain_with(args, context, policy, &fields, buffer_span(&body), err);
+    else
+        err->kind = ERROR_USAGE;
+    buffer_free(&body);
+    arena_free(&arena);
+    return status;
 }
 
 int policy_explain_command(const struct args *args, struct error *err)

@@ -21,6 +21,7 @@ enum limit_unit {
     X(connect_timeout, LIMIT_TIME, "15s", "10ms", "7d")                                            \
     X(response_timeout, LIMIT_TIME, "15m", "10ms", "7d")                                           \
     X(body_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                               \
+    X(rule_body_size, LIMIT_BYTES, "4MiB", "1KiB", "32MiB")                                        \
     X(held_size, LIMIT_BYTES, "256MiB", "1KiB", "64GiB")                                           \
     X(half_close_timeout, LIMIT_TIME, "2m", "10ms", "7d")                                          \
     X(pool_idle_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                          \

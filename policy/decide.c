@@ -1,9 +1,15 @@
 #include "policy/decide.h"
 
 #include "policy/classify.h"
+#include "policy/content/terms.h"
+#include "policy/content/traffic.h"
 #include "policy/load.h"
 #include "policy/path.h"
 #include "policy/trial.h"
+
+enum {
+    ACT_WORK = 256, /* what matching an act costs, in the units of TERMS_MAX_WORK */
+};
 
 static struct decision denial(enum reason reason, const struct rule *rule)
 {
@@ -56,18 +62,88 @@ static struct decision judge_keys(const struct reading *reading)
     return permission(reading, credential);
 }
 
+static struct decision weigh(const struct reading *reading)
+{
+    if (reading->deny)
+        return denial(REASON_DENIED_BY_RULE, reading->deny);
+    if (reading->allow)
+        return judge_keys(reading);
+    return denial(reading->host_allowed ? REASON_REQUEST_NOT_ALLOWED : REASON_HOST_NOT_ALLOWED,
+                  NULL);
+}
+
+/* For one act of a request. A refusal over a key is about the request as a whole. */
+static struct decision weigh_act(const struct reading *reading)
+{
+    const struct rule *rule = reading->deny ? reading->deny : reading->traffic->claimant;
+    struct decision decision = weigh(reading);
+
+    if (reading->allow && !reading->deny)
+        return decision;
+    decision.act = reading->act;
+    decision.dialect = rule->terms->dialect;
+    decision.about = trial_credential(reading->trial, rule);
+    if (decision.reason == REASON_REQUEST_NOT_ALLOWED && reading->act->kind == ACT_TOO_LARGE)
+        decision.reason = REASON_TOO_LARGE;
+    return decision;
+}
+
+/* One denied act denies them all, and a request can carry only one credential. */
+static struct decision join(struct decision first, struct decision next)
+{
+    if (first.verdict == VERDICT_ALLOW && next.verdict != VERDICT_ALLOW)
+        return next;
+    if (first.verdict == VERDICT_ALLOW && first.credential != next.credential)
+        return (struct decision){.reason = REASON_AMBIGUOUS_CREDENTIAL, .rule = next.rule};
+    return first;
+}
+
+static struct reading match_act(const struct reading *head, const struct traffic *traffic,
+                                const struct act *act)
+{
+    struct trial *trial = head->trial;
+    struct reading reading = {trial,        REACH_HTTP,         head->method, head->path,
+                              head->reread, .traffic = traffic, .act = act};
+
+    trial->work += ACT_WORK + trial->request->target.len + act->name.len;
+    trial->lists_tools |= act->kind == ACT_CALL && span_eq(act->name, SPAN("tools/list"));
+    trial_match(&reading);
+    return reading;
+}
+
+/* For a request whose head no rule denies. Traffic that the host's rules do not claim can be
+ * denied by its acts, but is admitted by its head. */
+static struct decision judge_acts(const struct reading *head)
+{
+    struct traffic all[TRAFFIC_KINDS];
+    struct decision decision = {.needs = traffic_survey(head, all)};
+    bool judged = false;
+
+    for (const struct traffic *traffic = all; traffic < all + TRAFFIC_KINDS; traffic++) {
+        for (size_t i = 0; !decision.needs && i < traffic->sense.count; i++) {
+            struct reading reading = match_act(head, traffic, &traffic->sense.acts[i]);
+
+            if (head->trial->work > TERMS_MAX_WORK)
+                return (struct decision){.reason = REASON_TOO_LARGE, .overworked = true};
+            if (reading.deny)
+                return weigh_act(&reading);
+            if (traffic->claimed)
+                decision = judged ? join(decision, weigh_act(&reading)) : weigh_act(&reading);
+            judged |= traffic->claimed;
+        }
+    }
+    return judged || decision.needs ? decision : weigh(head);
+}
+
 static struct decision judge_reading(struct trial *trial, struct span method, struct span path,
                                      bool reread)
 {
     struct reading reading = {trial, REACH_HTTP, method, path, .reread = reread};
 
     trial_match(&reading);
-    if (reading.deny)
-        return denial(REASON_DENIED_BY_RULE, reading.deny);
-    if (reading.allow)
-        return judge_keys(&reading);
-    return denial(reading.host_allowed ? REASON_REQUEST_NOT_ALLOWED : REASON_HOST_NOT_ALLOWED,
-                  NULL);
+    if (trial->policy->has_terms && !reading.deny)
+        return judge_acts(&reading);
+    return weigh(&reading);
 }
 
 /* Out of line, so that a plain path does not pay for the stack. */
@@ -83,6 +159,8 @@ __attribute__((noinline)) static struct decision judge_other_readings(struct tri
     for (size_t i = 1; i < readings.count; i++) {
         struct decision other = judge_reading(trial, method, readings.items[i], true);
 
+        if (other.needs)
+            return other;
         if (other.verdict != as_sent.verdict || other.credential != as_sent.credential)
             return (struct decision){.reason = REASON_AMBIGUOUS_PATH, .rule = other.rule};
     }
@@ -94,7 +172,7 @@ static struct decision judge_method(struct trial *trial, struct span method)
     struct span path = request_path(trial->request);
     struct decision decision = judge_reading(trial, method, path, false);
 
-    if (decision.reason != REASON_DENIED_BY_RULE && trial->path_matters &&
+    if (decision.reason != REASON_DENIED_BY_RULE && !decision.needs && trial->path_matters &&
         path_may_be_ambiguous(path))
         return judge_other_readings(trial, method, path, decision);
     return decision;
@@ -130,6 +208,8 @@ static struct decision judge_request(struct trial *trial)
     if (decision.verdict != VERDICT_ALLOW)
         return decision;
     decision.drop_cookies = trial->guarded && trial->cookies_refused;
+    decision.lists_tools =
+        trial->has_mcp && (trial->lists_tools || request_is_mcp_session(trial->request));
     return with_limits(trial, decision);
 }
 
@@ -194,6 +274,24 @@ struct decision policy_decide(const struct policy *policy, const struct request 
     struct trial trial = trial_open(policy, request);
 
     return judge_request(&trial);
+}
+
+bool policy_offers_tool(const struct policy *policy, const struct request *request,
+                        struct span name)
+{
+    struct act offer = {.kind = ACT_TOOL_OFFER, .name = name};
+    struct content content = {0};
+    struct request call = *request;
+
+    for (size_t i = 0; i < TOPIC_COUNT; i++)
+        content.senses[i].known = true;
+    content.senses[TOPIC_RPC] = (struct sense){true, LIKENESS_CERTAIN, &offer, 1, 0};
+    call.method = SPAN("POST");
+    call.content = &content;
+
+    struct decision decision = policy_decide(policy, &call);
+
+    return decision.verdict != VERDICT_DENY || !decision.act;
 }
 
 struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port,

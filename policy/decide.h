@@ -7,6 +7,7 @@
 #include "base/address.h"
 #include "base/fields.h"
 #include "base/span.h"
+#include "policy/content/content.h"
 #include "policy/credential.h"
 #include "policy/host.h"
 #include "policy/policy.h"
@@ -23,9 +24,10 @@ struct request {
     struct span program; /* the path of the executable that asks; empty if unknown */
     bool secure;         /* it will reach the origin over TLS */
     struct span method;
-    struct span target;          /* path and query exactly as they will be sent, or "*" */
-    const struct fields *fields; /* for method overrides; may be NULL */
-    bool websocket;              /* it asks for an upgrade */
+    struct span target;            /* path and query exactly as they will be sent, or "*" */
+    const struct fields *fields;   /* for method overrides; may be NULL */
+    bool websocket;                /* it asks for an upgrade */
+    const struct content *content; /* what `needs` has asked for; may be NULL */
 
     /* What the key places hold. */
     const struct credential *shown[REQUEST_MAX_SHOWN]; /* placeholders: the policy's own pointers */
@@ -69,26 +71,35 @@ struct decision {
     enum reach reach;   /* REACH_DENIED when denied */
     const char *rule;   /* the deciding rule's name; NULL when no rule matched */
 
-    /* Not 0 on a denial that is not final, since the body has not been read. */
+    /* Not 0 on a denial that is not final, since the body has not been read: a bit for each
+     * topic to read with content_read(). */
     unsigned needs;
 
-    /* These three mean something only when allowed. */
+    /* These four mean something only when allowed. */
     const struct credential *credential; /* to send, or NULL */
     bool drop_cookies;                   /* both ways */
+    bool lists_tools;                    /* the response may, so it needs policy_offers_tool() */
     struct rule_limits limits;
 
     /* What a refusal is about, for policy_hint() and policy_detail(). */
     const struct credential *about;
+    const struct act *act; /* borrows from the request's content */
+    enum dialect dialect;  /* of the rules that judged `act` */
     struct ip address;
     bool grantable;    /* `addresses` could grant it */
     bool opaque;       /* a deny rule matched because a relay hides what it asks about */
     bool overfull;     /* more than DECISION_MAX_RATES rates match */
+    bool overworked;   /* it has too many acts and arguments to judge */
     enum reach wanted; /* what the connection speaks, where known; a caller may set it */
 };
 
 /* Where an origin could read the path or the method in several ways, every reading must give the
  * same verdict and credential. Uses up to 70 KiB of stack for such a path. */
 struct decision policy_decide(const struct policy *policy, const struct request *request);
+
+/* Whether some call of this MCP tool could be allowed where `request` went. */
+bool policy_offers_tool(const struct policy *policy, const struct request *request,
+                        struct span name);
 
 /* For CONNECT, SOCKS and transparent connections; see `reach` in the result. */
 struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port,

@@ -1,5 +1,6 @@
 #include "policy/example.h"
 
+#include "policy/content/git.h"
 #include "policy/load.h"
 
 struct scheme {
@@ -44,7 +45,7 @@ bool example_parse(struct span method, struct span url, struct example *example,
 
     size_t end = size_min(span_index(url, '/'), span_index(url, '?'));
 
-    *request = (struct request){.host = &example->host};
+    *example = (struct example){.request = {.host = &example->host, .content = &example->content}};
     if (!authority_parse(span_take(url, end), &example->host, &request->port))
         return fail_usage(err,
                           "the URL has no valid host; write one like https://example.org:8443/ "
@@ -61,10 +62,38 @@ bool example_parse(struct span method, struct span url, struct example *example,
     return true;
 }
 
-struct decision example_decide(const struct policy *policy, const struct example *example)
+bool example_write_push(struct buffer *out, struct span ref, struct error *err)
+{
+    bool deletes = span_starts(ref, SPAN(":"));
+
+    ref = span_skip(ref, deletes);
+    if (!git_ref_is_valid(ref) || ref.len > CONTENT_MAX_NAME)
+        return fail_usage(err, "write a ref in full, like refs/heads/main, or :refs/heads/old to "
+                               "delete one");
+    buffer_truncate(out, buffer_len(out) - size_min(buffer_len(out), strlen("0000")));
+    buffer_printf(out, "%04zx%040d %040d %.*s0000", 4 + 2 * 41 + ref.len, 1, deletes ? 0 : 2,
+                  SPAN_ARG(ref));
+    return true;
+}
+
+void example_forget(struct example *example)
+{
+    content_free(&example->content);
+}
+
+static struct decision decide_request(const struct policy *policy, struct example *example)
+{
+    struct decision decision;
+
+    while ((decision = policy_decide(policy, &example->request)).needs)
+        content_read(&example->content, decision.needs, &example->request, &example->body);
+    return decision;
+}
+
+struct decision example_decide(const struct policy *policy, struct example *example)
 {
     if (example->wanted == REACH_HTTP)
-        return policy_decide(policy, &example->request);
+        return decide_request(policy, example);
 
     struct decision decision =
         policy_reach(policy, &example->host, example->request.port, example->request.program);
@@ -98,6 +127,57 @@ static bool read_request(struct loader *loader, const struct yaml_node *map,
     return true;
 }
 
+static bool read_headers(struct loader *loader, const struct yaml_node *map,
+                         struct request *request)
+{
+    struct arena *arena = &loader->policy->arena;
+    const char *value = NULL;
+
+    if (!map)
+        return true;
+    if (map->kind != YAML_MAP)
+        return yaml_fail(map, loader->err, "write `headers` like {Accept: text/event-stream}");
+
+    struct fields *fields = arena_alloc(arena, 1, sizeof *fields);
+
+    request->fields = fields;
+    for (size_t i = 0; i < map->count; i++) {
+        if (!yaml_text(map->items[i], map->keys[i]->text, &value, loader->err))
+            return false;
+        fields_add(fields, arena, arena_copy(arena, span_of(map->keys[i]->text)),
+                   arena_copy(arena, span_of(value)));
+    }
+    return true;
+}
+
+/* A body that is a map or a list stands for that JSON. */
+static bool write_body(const struct yaml_node *map, struct buffer *out, struct error *err)
+{
+    const struct yaml_node *body = yaml_get(map, "body"), *push = yaml_get(map, "push");
+
+    if (body && push)
+        return yaml_fail(push, err, "`push` stands for a body; remove it, or `body`");
+    if (body && !(body->kind <= YAML_TEXT ? buffer_add_string(out, body->text)
+                                          : yaml_write_flow(body, out)))
+        return yaml_fail(body, err, "this body is too large or too deep; shorten it");
+    for (size_t i = 0; i < yaml_count(push); i++)
+        if (!example_write_push(out, span_of(yaml_item(push, i)->text), err))
+            return yaml_locate(yaml_item(push, i), err);
+    return true;
+}
+
+static bool read_body(struct loader *loader, const struct yaml_node *map, struct example *example)
+{
+    struct buffer text = {0};
+    bool ok = write_body(map, &text, loader->err);
+
+    loader->body_bytes += buffer_len(&text);
+    example->body.text = arena_copy(&loader->policy->arena, buffer_span(&text));
+    buffer_free(&text);
+    return ok && (loader->body_bytes <= YAML_MAX_BYTES ||
+                  yaml_fail(map, loader->err, "the tests' bodies exceed 16 MiB; shorten them"));
+}
+
 static bool read_expectation(struct loader *loader, const struct yaml_node *map,
                              struct policy_test *test)
 {
@@ -121,8 +201,8 @@ static bool read_expectation(struct loader *loader, const struct yaml_node *map,
 
 bool load_test(struct loader *loader, const struct yaml_node *node)
 {
-    static const char *const keys[] = {"request",    "expect",  "reason",
-                                       "credential", "program", NULL};
+    static const char *const keys[] = {"request", "headers",    "body",    "push", "expect",
+                                       "reason",  "credential", "program", NULL};
     struct policy *policy = loader->policy;
     struct policy_test test = {
         .place = {.file = node->file, .line = node->line, .column = node->column}};
@@ -133,7 +213,9 @@ bool load_test(struct loader *loader, const struct yaml_node *node)
         return yaml_fail(
             node, loader->err,
             "write a test like {request: \"GET https://example.org/\", expect: allow}");
-    if (!read_request(loader, node, &test) || !read_expectation(loader, node, &test))
+    if (!read_request(loader, node, &test) ||
+        !read_headers(loader, yaml_get(node, "headers"), &test.example->request) ||
+        !read_body(loader, node, test.example) || !read_expectation(loader, node, &test))
         return false;
     policy->tests = arena_grow(&policy->arena, policy->tests, policy->test_count, sizeof test);
     policy->tests[policy->test_count++] = test;

@@ -7,20 +7,27 @@
 struct example {
     struct host host;
     struct request request;
-    enum reach wanted; /* REACH_DENIED for CONNECT host:port, which takes whatever there is */
+    struct body body;
+    struct content content; /* what `example_decide` read of the body */
+    enum reach wanted;      /* REACH_DENIED for CONNECT host:port, which takes whatever there is */
 };
 
 /* The URL's scheme is https (the default), http, wss or ws; with the method CONNECT it is tls, tcp
  * or none. Borrows both texts. The error names no place. */
 bool example_parse(struct span method, struct span url, struct example *example, struct error *err);
 
-/* What the proxy would decide, short of the address. */
-struct decision example_decide(const struct policy *policy, const struct example *example);
+/* Adds a ref to the push in `out`, which may be empty, as git would. `:REF` is a deletion. */
+bool example_write_push(struct buffer *out, struct span ref, struct error *err);
+
+/* What the proxy would decide, short of the address. The result borrows from the example until
+ * `example_forget`, which must follow. */
+struct decision example_decide(const struct policy *policy, struct example *example);
+void example_forget(struct example *example);
 
 struct policy_test {
     struct yaml_node place;
     const char *text; /* as written */
-    const struct example *example;
+    struct example *example;
     enum verdict expect;
     const char *reason;     /* NULL when any will do */
     const char *credential; /* the same; "none" for no credential */

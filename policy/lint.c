@@ -1,6 +1,7 @@
 #include "policy/lint.h"
 
 #include "policy/classify.h"
+#include "policy/content/terms.h"
 #include "policy/load.h"
 #include "policy/path.h"
 
@@ -71,7 +72,7 @@ static bool covers_pattern(const struct rule *outer, struct span inner)
 
 static bool covers_requests(const struct rule *outer, const struct rule *inner)
 {
-    if (outer->query_count || outer->except.count || !covers_methods(outer, inner))
+    if (outer->query_count || outer->except.count || outer->terms || !covers_methods(outer, inner))
         return false;
     for (size_t i = 0; outer->paths.count && i < inner->paths.count; i++)
         if (!covers_pattern(outer, inner->paths.items[i]))
@@ -89,7 +90,7 @@ static bool denies_all_of(const struct rule *deny, const struct rule *rule)
 static bool allows_all_of(const struct rule *outer, const struct rule *rule)
 {
     bool adds_more = rule->credential || rule->allows_foreign || rule->address_count ||
-                     rule->rate || rule->has_max_upload;
+                     rule->rate || rule->has_max_upload || rule->terms;
 
     return !adds_more && outer->protocol == rule->protocol &&
            (outer->scheme == SCHEME_ANY || outer->scheme == rule->scheme) &&
@@ -154,6 +155,12 @@ static void check_keys(const struct linter *linter)
         if (!method_is_known(rule->methods.items[i]))
             warn(linter, "%s is not a usual HTTP method; check its spelling",
                  rule->methods.items[i].ptr);
+    if (rule->terms && rule->terms->dialect != DIALECT_GIT && rule->credential &&
+        !rule->paths.count)
+        warn(linter,
+             "this rule sends its credential to any path, with a request that looks like `%s`; "
+             "name the endpoint under `paths`",
+             dialect_name(rule->terms->dialect));
     if (rule->allows_foreign)
         warn(linter, "`foreign_credentials: allow` lets the sandbox send data to a stranger's "
                      "account on this host");

@@ -16,6 +16,7 @@ struct policy {
     size_t rule_count;
     struct rule_index index;
     bool names_programs;
+    bool has_terms; /* some rule reads what requests carry */
 
     struct credential *credentials[POLICY_MAX_CREDENTIALS];
     size_t credential_count;
@@ -36,7 +37,7 @@ struct loader {
     const struct credential_lookup *lookup;
     struct arena scratch; /* YAML trees, freed after loading */
     struct table uses;    /* the names that `use` has added */
-    size_t host_count, reread_bytes;
+    size_t host_count, reread_bytes, body_bytes;
     struct error *err;
 };
 
@@ -44,6 +45,7 @@ struct loader {
 struct rule *rule_new(struct loader *loader, const struct yaml_node *place, bool denies);
 bool rule_read(struct loader *loader, struct rule *rule, const struct yaml_node *node);
 void rule_add(struct loader *loader, struct rule *rule);
+bool rule_check_list(const struct yaml_node *list, const char *key, size_t max, struct error *err);
 
 /* load_keys.c. Errors name no place. */
 bool rule_add_host(struct loader *loader, struct rule *rule, struct span text);

@@ -2,6 +2,8 @@
 #include "policy/load.h"
 #include "policy/program.h"
 
+#include "policy/content/terms.h"
+
 #include <sodium.h>
 
 enum {
@@ -33,7 +35,7 @@ void rule_add(struct loader *loader, struct rule *rule)
 }
 
 /* An empty list could mean "all" or "none", so it means neither. */
-static bool check_list(const struct yaml_node *list, const char *key, size_t max, struct error *err)
+bool rule_check_list(const struct yaml_node *list, const char *key, size_t max, struct error *err)
 {
     if (list && yaml_count(list) == 0)
         return yaml_fail(list, err, "`%s` is empty; give it a value, or remove it", key);
@@ -48,7 +50,7 @@ static bool read_list(struct loader *loader, struct rule *rule, const struct yam
     const struct yaml_node *list = yaml_get(map, key);
     const char *text = NULL;
 
-    if (!check_list(list, key, read == rule_add_host ? SIZE_MAX : RULE_MAX_ITEMS, loader->err))
+    if (!rule_check_list(list, key, read == rule_add_host ? SIZE_MAX : RULE_MAX_ITEMS, loader->err))
         return false;
     for (size_t i = 0; i < yaml_count(list); i++) {
         if (!yaml_text(yaml_item(list, i), key, &text, loader->err))
@@ -90,7 +92,7 @@ static bool read_query(struct loader *loader, struct rule *rule, const struct ya
         const struct yaml_node *values = map->items[rule->query_count];
 
         test->name = arena_copy(arena, span_of(map->keys[rule->query_count]->text));
-        if (!check_list(values, test->name.ptr, RULE_MAX_ITEMS, loader->err))
+        if (!rule_check_list(values, test->name.ptr, RULE_MAX_ITEMS, loader->err))
             return false;
         for (size_t i = 0; i < yaml_count(values); i++) {
             const struct yaml_node *value = yaml_item(values, i);
@@ -214,7 +216,8 @@ static bool check_keys_agree(const struct rule *rule, const struct yaml_node *ma
     static const char *const allow_only[] = {
         "credential", "foreign_credentials", "addresses", "websocket", "rate", "max_upload", NULL};
     static const char *const http_only[] = {
-        "methods", "paths", "query", "credential", "foreign_credentials", "websocket", NULL};
+        "methods", "paths",   "query",   "credential", "foreign_credentials", "websocket", "git",
+        "mcp",     "jsonrpc", "graphql", NULL};
 
     if (rule->denies && !refuse_keys(map, allow_only, "means nothing in a deny rule", err))
         return false;
@@ -235,13 +238,12 @@ static bool read_map(struct loader *loader, struct rule *rule, const struct yaml
 {
     /* Only presets have the first. */
     static const char *const keys[] = {
-        "except",    "host",      "name",  "ports",      "protocol",
-        "methods",   "paths",     "query", "credential", "foreign_credentials",
-        "addresses", "websocket", "rate",  "max_upload", "programs",
-        NULL};
-    static const char *const later[] = {"git", "mcp", "jsonrpc", "graphql", NULL};
+        "except",    "host",      "name",    "ports",      "protocol",
+        "methods",   "paths",     "query",   "credential", "foreign_credentials",
+        "addresses", "websocket", "rate",    "max_upload", "programs",
+        "git",       "mcp",       "jsonrpc", "graphql",    NULL};
 
-    return yaml_check_keys(map, "a rule", keys + !rule->from_use, later, loader->err) &&
+    return yaml_check_keys(map, "a rule", keys + !rule->from_use, NULL, loader->err) &&
            read_name(loader, rule, yaml_get(map, "name")) &&
            read_list(loader, rule, map, "host", rule_add_host) &&
            read_list(loader, rule, map, "ports", rule_add_ports) &&
@@ -251,7 +253,8 @@ static bool read_map(struct loader *loader, struct rule *rule, const struct yaml
            read_list(loader, rule, map, "paths", rule_add_path) &&
            read_list(loader, rule, map, "except", rule_add_exception) &&
            read_list(loader, rule, map, "addresses", rule_add_address) &&
-           read_query(loader, rule, yaml_get(map, "query")) && read_limits(loader, rule, map) &&
+           read_query(loader, rule, yaml_get(map, "query")) && terms_read(loader, rule, map) &&
+           read_limits(loader, rule, map) &&
            read_credential(loader, rule, yaml_get(map, "credential"));
 }
 

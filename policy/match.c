@@ -74,7 +74,7 @@ bool rule_matches_method(const struct rule *rule, struct span method)
     return false;
 }
 
-static bool any_path_matches(struct spans patterns, struct span path, enum path_strictness how)
+bool any_path_matches(struct spans patterns, struct span path, enum path_strictness how)
 {
     for (size_t i = 0; i < patterns.count; i++)
         if (path_matches(patterns.items[i], path, how))
@@ -116,6 +116,23 @@ static bool may_be_named(struct span wanted, struct span name)
     return is_word(wanted, name);
 }
 
+bool query_next_value(struct span *query, bool semicolons, struct span name, struct span *value)
+{
+    for (struct span own; next_parameter(query, semicolons, &own, value);)
+        if (may_be_named(name, own))
+            return true;
+    return false;
+}
+
+bool query_may_give(struct span query, struct span name, struct span pattern)
+{
+    for (int semicolons = 0; semicolons <= 1; semicolons++)
+        for (struct span rest = query, value; query_next_value(&rest, semicolons, name, &value);)
+            if (glob_matches(pattern, value, GLOB_ESCAPES | GLOB_ANY_CASE))
+                return true;
+    return false;
+}
+
 static bool value_matches(const struct query_test *test, struct span value)
 {
     for (size_t i = 0; i < test->patterns.count; i++)
@@ -138,8 +155,8 @@ static bool every_value_matches(const struct query_test *test, struct span query
 
 static bool any_value_matches(const struct query_test *test, struct span query, bool semicolons)
 {
-    for (struct span name, value; next_parameter(&query, semicolons, &name, &value);)
-        if (may_be_named(test->name, name) && value_matches(test, value))
+    for (struct span value; query_next_value(&query, semicolons, test->name, &value);)
+        if (value_matches(test, value))
             return true;
     return false;
 }

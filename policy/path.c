@@ -48,7 +48,8 @@ static bool segment_matches(struct span wanted, struct span segment, enum path_s
     if (how == PATH_LOOSE)
         return glob_matches(wanted, segment, GLOB_ESCAPES | GLOB_ANY_CASE);
     /* A rule for each item of a collection is not a rule for its listing. */
-    return (segment.len || !wanted.len) && glob_matches(wanted, segment, GLOB_ESCAPES);
+    return (segment.len || !wanted.len) &&
+           glob_matches(wanted, segment, how == PATH_EXACT ? 0 : GLOB_ESCAPES);
 }
 
 /* glob_matches one level up: segments for bytes, and two stars for one. */

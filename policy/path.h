@@ -16,6 +16,7 @@ enum {
 
 enum path_strictness {
     PATH_STRICT, /* for what allows */
+    PATH_EXACT,  /* the same, for what is no URL: a % is only a % */
     PATH_LOOSE,  /* for what denies: ignores case and trailing slashes */
 };
 

@@ -2,22 +2,12 @@
 
 #include "policy/path.h"
 #include "policy/rule.h"
+#include "policy/wording.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
-enum {
-    SHOWN_PATH_MAX = 200,
-    SHOWN_METHOD_MAX = 32,
-};
-
-struct line {
-    char *text; /* REFUSAL_TEXT_SIZE bytes */
-    size_t len;
-    bool spoilt; /* cut short, or not something that a rule can say */
-};
-
-PRINTF_LIKE(2, 3) static void put(struct line *line, const char *format, ...)
+void put(struct line *line, const char *format, ...)
 {
     size_t room = REFUSAL_TEXT_SIZE - line->len;
     va_list arguments;
@@ -58,7 +48,7 @@ static void put_methods(struct line *line, const struct request *request)
     }
 }
 
-static void put_path(struct line *line, struct span path)
+void put_path(struct line *line, struct span path)
 {
     put_escaped(line, span_take(path, REFUSAL_TEXT_SIZE));
     line->spoilt |= !path_can_be_named(path);
@@ -70,7 +60,7 @@ static const char *protocol_name(enum reach reach)
 }
 
 /* A map with the keys that pick out this request, left open for one more. */
-static void open_map(struct line *line, const struct request *request)
+void open_map(struct line *line, const struct request *request)
 {
     put(line, "{host: \"%s\"", request->host->text);
     if (request->port != 443)
@@ -86,7 +76,7 @@ static void put_request_keys(struct line *line, const struct request *request)
     put(line, "\"]");
 }
 
-static bool can_carry(const struct credential *credential, const struct request *request)
+bool can_carry(const struct credential *credential, const struct request *request)
 {
     struct span methods[REQUEST_MAX_METHODS];
 
@@ -168,8 +158,11 @@ const char *policy_hint(const struct request *request, const struct decision *de
     struct line line = {.text = out};
     enum reason reason = decision->reason;
 
-    if (reason == REASON_HOST_NOT_ALLOWED && !request->shown_count &&
-        !method_echoes(request->method)) {
+    if (decision->act) {
+        if (reason == REASON_REQUEST_NOT_ALLOWED)
+            hint_act(&line, request, decision);
+    } else if (reason == REASON_HOST_NOT_ALLOWED && !request->shown_count &&
+               !method_echoes(request->method)) {
         hint_host(&line, request, decision->wanted);
     } else if (request->method.len &&
                (reason == REASON_HOST_NOT_ALLOWED || reason == REASON_REQUEST_NOT_ALLOWED ||
@@ -186,7 +179,7 @@ const char *policy_hint(const struct request *request, const struct decision *de
     return out;
 }
 
-static void put_subject(struct line *line, const struct request *request)
+void put_subject(struct line *line, const struct request *request)
 {
     char authority[AUTHORITY_SIZE];
     struct span methods[REQUEST_MAX_METHODS];
@@ -276,7 +269,11 @@ const char *policy_detail(const struct request *request, const struct decision *
     struct line line = {.text = out};
     enum reason reason = decision->reason;
 
-    if (reason == REASON_HOST_NOT_ALLOWED || reason == REASON_REQUEST_NOT_ALLOWED) {
+    if (decision->act) {
+        detail_act(&line, request, decision);
+    } else if (decision->overworked) {
+        put(&line, "The request has too many refs, calls or arguments to judge. Split it.");
+    } else if (reason == REASON_HOST_NOT_ALLOWED || reason == REASON_REQUEST_NOT_ALLOWED) {
         detail_not_allowed(&line, request, decision);
     } else if (reason == REASON_DENIED_BY_RULE && decision->rule) {
         put(&line, "The rule %s denies ", decision->rule);

@@ -1,7 +1,7 @@
 /* policy/refusal.h: a denial from policy/decide.h, in words.
  *
  * Both functions write one NUL-terminated line of printable ASCII and return `out`. Neither
- * repeats a query.
+ * repeats a query, or more of a body than one name: a ref, method, tool or root field.
  */
 #pragma once
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "policy/decide.h"
+#include "policy/path.h"
 
 enum {
     RULE_MAX_ITEMS = 10000, /* in any one list but `host` */
@@ -50,6 +51,7 @@ struct rule {
     struct query_test *query;
     size_t query_count;
     bool refuses_websocket;
+    const struct terms *terms; /* `git`, `mcp`, `jsonrpc` or `graphql` */
 
     const struct credential *credential;
     uint64_t yields_to; /* from `use`: the bit of the credential whose own rules replace this one */
@@ -74,7 +76,7 @@ static inline bool rule_is_relay(const struct rule *rule)
 /* Whether it looks inside requests. */
 static inline bool rule_is_selective(const struct rule *rule)
 {
-    return rule->methods.count || rule->paths.count || rule->query_count;
+    return rule->methods.count || rule->paths.count || rule->query_count || rule->terms;
 }
 
 /* The ports that the rule gives one of its hosts, defaults included. `room` may be used. */
@@ -86,12 +88,19 @@ struct port_ranges rule_ports(const struct rule *rule, const struct host_pattern
                               struct port_range *room);
 bool rule_has_port(const struct rule *rule, const struct host_pattern *host, uint16_t port);
 
+bool any_path_matches(struct spans patterns, struct span path, enum path_strictness how);
 bool rule_matches_method(const struct rule *rule, struct span method);
 bool rule_matches_query(const struct rule *rule, struct span query);
 /* `reread` is set for any reading but the path as sent. */
 bool rule_matches_path(const struct rule *rule, struct span path, bool reread);
 /* Whether the rule lets its hosts resolve to this private address. */
 bool rule_grants(const struct rule *rule, const struct host_pattern *host, const struct ip *ip);
+
+/* Takes parameters off `query` up to the next that some origin would call `name`. Nothing is
+ * decoded. Some origins also split at semicolons. */
+bool query_next_value(struct span *query, bool semicolons, struct span name, struct span *value);
+/* Whether some origin would find `name` with a value like `pattern`, in any case. */
+bool query_may_give(struct span query, struct span name, struct span pattern);
 
 struct span request_path(const struct request *request);
 struct span request_query(const struct request *request);

@@ -1,5 +1,7 @@
 #include "policy/trial.h"
 
+#include "policy/content/traffic.h"
+#include "policy/load.h"
 #include "policy/program.h"
 
 const struct credential *trial_credential(const struct trial *trial, const struct rule *rule)
@@ -58,7 +60,7 @@ static void note_deny(struct reading *reading, const struct rule *rule)
         reading->deny = rule;
 }
 
-static bool matches_request(const struct reading *reading, const struct rule *rule)
+bool trial_matches_head(const struct reading *reading, const struct rule *rule)
 {
     struct trial *trial = reading->trial;
     const struct request *request = trial->request;
@@ -71,6 +73,12 @@ static bool matches_request(const struct reading *reading, const struct rule *ru
         return false;
     trial->path_matters |= rule->paths.count || rule->except.count;
     return rule_matches_path(rule, reading->path, reading->reread);
+}
+
+static bool matches_request(const struct reading *reading, const struct rule *rule)
+{
+    return trial_matches_head(reading, rule) &&
+           (!reading->trial->policy->has_terms || traffic_matches(reading, rule));
 }
 
 /* What a relay carries cannot be seen, so a deny rule about requests stops it too. One that says
@@ -107,13 +115,16 @@ static void consider(void *context, const struct rule *rule, const struct host_p
     }
 }
 
+void trial_visit(const struct trial *trial, rule_visitor *visit, void *context)
+{
+    index_visit(&trial->policy->index, trial->request->host, visit, context);
+    if (trial->address)
+        index_visit_denied(&trial->policy->index, trial->address, visit, context);
+}
+
 void trial_match(struct reading *reading)
 {
-    const struct trial *trial = reading->trial;
-
-    index_visit(&trial->policy->index, trial->request->host, consider, reading);
-    if (trial->address)
-        index_visit_denied(&trial->policy->index, trial->address, consider, reading);
+    trial_visit(reading->trial, consider, reading);
 }
 
 static void note_own_credential(void *context, const struct rule *rule,

@@ -1,7 +1,7 @@
 /* policy/trial.h: finding the rules that match, for decide.c to weigh. Private to policy/. */
 #pragma once
 
-#include "policy/rule.h"
+#include "policy/index.h"
 
 /* What stays the same while a request is judged under each of its readings. */
 struct trial {
@@ -16,6 +16,8 @@ struct trial {
     /* Gathered over all readings. */
     struct rule_limits limits;
     bool too_many_rates, path_matters, address_refused, cookies_refused;
+    bool has_mcp, lists_tools;
+    size_t work; /* spent on acts */
 };
 
 /* One method and one reading of the path, or one kind of connection, and the rules it matched. */
@@ -24,6 +26,8 @@ struct reading {
     enum reach protocol;
     struct span method, path;
     bool reread;
+    const struct traffic *traffic; /* these two are NULL while only the head is judged */
+    const struct act *act;
 
     const struct rule *deny, *allow;
     uint64_t credentials;
@@ -35,6 +39,12 @@ struct trial trial_open(const struct policy *policy, const struct request *reque
 /* Fills in the second half of `reading`, and adds to what its trial gathers. A reading with no
  * method is a connection. */
 void trial_match(struct reading *reading);
+
+/* Visits the rules for the host, and the deny rules for its address. */
+void trial_visit(const struct trial *trial, rule_visitor *visit, void *context);
+
+/* Every key but the host, the ports and those that read the body. */
+bool trial_matches_head(const struct reading *reading, const struct rule *rule);
 
 /* The rule's credential, unless it was omitted. */
 const struct credential *trial_credential(const struct trial *trial, const struct rule *rule);

@@ -6,10 +6,12 @@
  * Whatever goes wrong at any step leads to `refuse`. */
 #include "proxy/exchange.h"
 
+#include "proxy/dialect.h"
 #include "proxy/filters/keys.h"
 #include "proxy/filters/leak.h"
 #include "proxy/filters/mask.h"
-#include "proxy/hold.h"
+#include "proxy/filters/tools.h"
+#include "proxy/inspect.h"
 #include "proxy/origin/fetch.h"
 #include "proxy/worker.h"
 
@@ -28,6 +30,7 @@ struct exchange {
 
     /* What arrives before the request may leave. */
     struct hold hold;
+    struct content *content; /* what rules have read of it */
     struct fields early_trailers;
 
     bool responding, response_ended;
@@ -55,6 +58,7 @@ static void on_release(struct task *task)
 {
     struct exchange *x = CONTAINER_OF(task, struct exchange, release);
 
+    inspect_free(x->content);
     arena_free(&x->arena);
     free(x);
 }
@@ -78,7 +82,8 @@ static void refuse(struct exchange *x, const struct fault *fault)
     stream_close(&x->origin_side);
     if (server && (refusal.reason == REASON_BAD_REQUEST || refusal.reason == REASON_OVERLOADED))
         server->ops->drain(server);
-    if (!x->responding && refusal.reason != REASON_ABORTED)
+    if (!x->responding && refusal.reason != REASON_ABORTED &&
+        !dialect_refuse(&refusal, &x->passage, &x->client_side, x->hold.ended))
         refusal_send(&refusal, x->received, &x->client_side);
     finish(x);
 }
@@ -133,7 +138,8 @@ static bool locate(struct exchange *x, const struct head *head)
 
 static struct decision judge(struct passage *passage)
 {
-    const struct head *head = from_passage(passage)->received;
+    struct exchange *x = from_passage(passage);
+    const struct head *head = x->received;
     const struct grant *grant = &passage->sandbox->grant;
     struct request *request = &passage->request;
 
@@ -145,7 +151,7 @@ static struct decision judge(struct passage *passage)
         return (struct decision){.reason = REASON_SECRET_IN_REQUEST};
     keys_find(grant, head, request);
 
-    struct decision decision = policy_decide(grant->policy, request);
+    struct decision decision = inspect_decide(passage, &x->hold, &x->content);
 
     if (decision.verdict == VERDICT_ALLOW && keys_will_send(request, &decision) &&
         !keys_can_send(grant, decision.credential))
@@ -205,6 +211,7 @@ static void proceed(struct passage *passage)
     struct stream *tail = leak_append(&x->origin_side, passage, &x->sent);
 
     tail = mask_append(tail, passage, &x->sent);
+    tail = tools_append(tail, passage);
     fetch_open(tail, passage);
     stream_send_head(&x->origin_side, &x->sent);
     hold_release(&x->hold, &x->origin_side);

@@ -45,6 +45,14 @@ static void charge_held(struct hold *hold)
     charge(hold, hold->kept + buffer_len(&hold->raw) + buffer_len(&hold->plain));
 }
 
+static void report_up_to(struct hold *hold, uint64_t total)
+{
+    size_t n = total > hold->reported ? (size_t)(total - hold->reported) : 0;
+
+    hold->reported += n;
+    stream_send_consumed(hold->client, n);
+}
+
 static void stop_waiting(struct hold *hold)
 {
     hold->state = HOLD_IDLE;
@@ -188,7 +196,7 @@ void hold_wait(struct hold *hold)
         stream_send_head(hold->client, &go_on);
     }
     if (hold->state == HOLD_WAITING)
-        hold_settle(hold);
+        report_up_to(hold, hold->received);
 }
 
 static bool is_waiting(const struct hold *hold)
@@ -218,19 +226,6 @@ void hold_end(struct hold *hold)
 }
 
 /* ---- Letting go ---- */
-
-static void report_up_to(struct hold *hold, uint64_t total)
-{
-    size_t n = total > hold->reported ? (size_t)(total - hold->reported) : 0;
-
-    hold->reported += n;
-    stream_send_consumed(hold->client, n);
-}
-
-void hold_settle(struct hold *hold)
-{
-    report_up_to(hold, hold->received);
-}
 
 void hold_release(struct hold *hold, struct stream *origin)
 {

@@ -61,6 +61,3 @@ void hold_release(struct hold *hold, struct stream *origin);
 
 /* The origin took `n` more bytes. The client hears of those that it has not heard of yet. */
 void hold_consumed(struct hold *hold, size_t n);
-
-/* Tells the client that all it has sent is consumed. */
-void hold_settle(struct hold *hold);

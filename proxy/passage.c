@@ -1,6 +1,7 @@
 #include "proxy/passage.h"
 
 #include "base/clock.h"
+#include "proxy/dialect.h"
 #include "proxy/filters/leak.h"
 #include "proxy/worker.h"
 
@@ -215,7 +216,7 @@ void passage_refuse(struct passage *passage, const struct fault *fault, struct r
     refusal->status = fault->status ? fault->status : (unsigned)reason_status(refusal->reason);
 
     if (passage->begin.kind == ENTRY_HTTP && passage->end.status == 0)
-        passage->end.status = (uint16_t)refusal->status;
+        passage->end.status = (uint16_t)dialect_status(passage, refusal->status);
     passage->end.rule = span_of(refusal->rule);
     passage->end.hint = span_of(refusal->hint);
     passage_end(passage, refusal->reason);

@@ -12,7 +12,7 @@ enum grpc_status {
 };
 
 /* Model SDKs and gRPC clients show one sentence, so this one says everything. */
-static struct span whole_message(const struct refusal *refusal, struct arena *arena)
+struct span refusal_message(const struct refusal *refusal, struct arena *arena)
 {
     return span_of(arena_format(arena, "keysluice: %s%s%s", refusal->detail,
                                 refusal->hint[0] ? " This rule would allow it: " : "",
@@ -29,6 +29,14 @@ static void add_member(struct buffer *out, const char *name, struct span value)
     buffer_add(out, SPAN(", "));
 }
 
+void refusal_write_members(const struct refusal *refusal, struct buffer *out)
+{
+    add_member(out, "reason", span_of(reason_name(refusal->reason)));
+    add_member(out, "rule", span_of(refusal->rule));
+    add_member(out, "hint", span_of(refusal->hint));
+    add_member(out, "request_id", span_of(refusal->request_id));
+}
+
 static void write_document(const struct refusal *refusal, struct arena *arena, struct buffer *out)
 {
     const char *reason = reason_name(refusal->reason);
@@ -37,12 +45,9 @@ static void write_document(const struct refusal *refusal, struct arena *arena, s
     add_member(out, "title", span_of(reason_title(refusal->reason)));
     buffer_printf(out, "\"status\": %u, ", refusal->status);
     add_member(out, "detail", span_of(refusal->detail));
-    add_member(out, "reason", span_of(reason));
-    add_member(out, "rule", span_of(refusal->rule));
-    add_member(out, "hint", span_of(refusal->hint));
-    add_member(out, "request_id", span_of(refusal->request_id));
+    refusal_write_members(refusal, out);
     buffer_printf(out, "\"error\": {\"type\": \"%s\", \"message\": ", reason);
-    text_json(out, whole_message(refusal, arena));
+    text_json(out, refusal_message(refusal, arena));
     buffer_add(out, SPAN("}}\n"));
 }
 
@@ -51,7 +56,7 @@ static void add(struct head *head, const char *name, const char *value)
     fields_add(&head->fields, head->arena, span_of(name), span_of(value));
 }
 
-static struct head common_head(const struct refusal *refusal, struct arena *arena)
+struct head refusal_head(const struct refusal *refusal, struct arena *arena)
 {
     struct head head = {.arena = arena, .status = refusal->status};
 
@@ -72,7 +77,7 @@ static struct head common_head(const struct refusal *refusal, struct arena *aren
 static struct head document_head(const struct refusal *refusal, struct arena *arena,
                                  struct buffer *body)
 {
-    struct head head = common_head(refusal, arena);
+    struct head head = refusal_head(refusal, arena);
 
     write_document(refusal, arena, body);
     add(&head, "Content-Type", "application/problem+json");
@@ -107,11 +112,11 @@ static void write_grpc_message(struct buffer *out, struct span text)
 static struct head grpc_head(const struct refusal *refusal, struct arena *arena,
                              struct buffer *text)
 {
-    struct head head = common_head(refusal, arena);
+    struct head head = refusal_head(refusal, arena);
 
     head.status = 200;
     head.phrase = SPAN("OK");
-    write_grpc_message(text, whole_message(refusal, arena));
+    write_grpc_message(text, refusal_message(refusal, arena));
     add(&head, "Content-Type", "application/grpc");
     add(&head, "grpc-status", arena_format(arena, "%d", grpc_status_of(refusal->status)));
     add(&head, "grpc-message", buffer_string(text));

@@ -22,3 +22,9 @@ void refusal_send(const struct refusal *refusal, const struct head *request, str
 
 /* The same document, as the last words on an HTTP/1 connection that no codec has. */
 void refusal_write(const struct refusal *refusal, struct conn *conn);
+
+/* For other forms: the head without its type, one sentence that says everything, and the JSON
+ * members `reason`, `rule`, `hint` and `request_id`, each with a comma after it. */
+struct head refusal_head(const struct refusal *refusal, struct arena *arena);
+struct span refusal_message(const struct refusal *refusal, struct arena *arena);
+void refusal_write_members(const struct refusal *refusal, struct buffer *out);

@@ -1,4 +1,4 @@
-about: "GitHub, read-only: git fetch, REST reads, archives and release downloads"
+about: "GitHub, read-only: git fetch and LFS, REST reads, GraphQL queries, archives and release downloads"
 optional: true
 credential:
   hosts: [github.com, api.github.com, codeload.github.com, raw.githubusercontent.com]
@@ -11,10 +11,17 @@ with_key:
   - methods: GET
     websocket: false
   - host: github.com
+    git: {fetch: "*/*"}
+  - host: api.github.com
     methods: POST
-    paths: /*/*/git-upload-pack
+    paths: /graphql
+    graphql: {operations: query}
 # Downloads redirect here, with a signed URL of their own.
 without_key:
   - host: [objects.githubusercontent.com, release-assets.githubusercontent.com]
     methods: GET
+    websocket: false
+  - host: github-cloud.githubusercontent.com
+    methods: GET
+    paths: /alambic/media/**
     websocket: false

@@ -91,7 +91,7 @@ struct probe {
     struct field field;
     struct fields fields;
     struct decision decision;
-    char outcome[128];
+    char outcome[128], detail[REFUSAL_TEXT_SIZE], hint[REFUSAL_TEXT_SIZE];
 };
 
 static inline void apply_word(const struct policy *policy, struct span word, struct probe *probe)
@@ -115,7 +115,8 @@ static inline void apply_word(const struct policy *policy, struct span word, str
 
 /* `line` is METHOD URL, then any of: $CREDENTIAL (its placeholder), foreign, HEADER=VALUE, and
  * last @ADDRESS. The result is a reason, or "ok" with the credential or the kind of relay. */
-static inline const char *judge(const struct policy *policy, const char *line, struct probe *probe)
+static inline const char *judge_with_body(const struct policy *policy, const char *line,
+                                          struct span body, struct probe *probe)
 {
     struct span rest = span_of(line), method, url, word;
     struct error err = {0};
@@ -130,6 +131,7 @@ static inline const char *judge(const struct policy *policy, const char *line, s
             assert_true(ip_parse(span_skip(word, 1), &ip));
         else
             apply_word(policy, word, probe);
+    probe->example.body.text = body;
     *decision = example_decide(policy, &probe->example);
     if (ip.version)
         policy_decide_address(policy, &probe->example.request, decision, &ip, ADDRESS_RESOLVED);
@@ -140,7 +142,16 @@ static inline const char *judge(const struct policy *policy, const char *line, s
              decision->reach == REACH_TLS   ? " tls"
              : decision->reach == REACH_TCP ? " tcp"
                                             : "");
+    policy_detail(&probe->example.request, decision, probe->detail);
+    policy_hint(&probe->example.request, decision, probe->hint);
+    example_forget(&probe->example);
+    decision->act = NULL;
     return probe->outcome;
+}
+
+static inline const char *judge(const struct policy *policy, const char *line, struct probe *probe)
+{
+    return judge_with_body(policy, line, SPAN(""), probe);
 }
 
 struct expectation {

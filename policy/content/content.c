@@ -1,0 +1,203 @@
+#include "policy/content/reader.h"
+
+bool reader_fail(struct reader *reader, enum likeness likeness, const char *problem)
+{
+    if (!reader->problem.name.len)
+        reader->problem = (struct act){.kind = ACT_UNREADABLE, .name = span_of(problem)};
+    if (likeness > reader->likeness)
+        reader->likeness = likeness;
+    return false;
+}
+
+bool reader_add(struct reader *reader, struct act act)
+{
+    if (reader->count == CONTENT_MAX_ACTS)
+        return reader_fail(reader, LIKENESS_CERTAIN, "it has over 10,000 refs, calls or fields");
+    if (act.name.len > CONTENT_MAX_NAME)
+        return reader_fail(reader, LIKENESS_CERTAIN, "a name in it is over 1,024 bytes long");
+    for (size_t i = 0; i < act.name.len; i++)
+        if ((unsigned char)act.name.ptr[i] < ' ' || act.name.ptr[i] == 0x7f)
+            return reader_fail(reader, LIKENESS_CERTAIN, "a name in it has a control character");
+    reader->likeness = LIKENESS_CERTAIN;
+    reader->acts = arena_grow(&reader->scratch, reader->acts, reader->count, sizeof act);
+    reader->acts[reader->count++] = act;
+    return true;
+}
+
+bool reader_starve(struct reader *reader, enum likeness likeness, const char *cut_short)
+{
+    switch (reader->body->state) {
+    case BODY_PARTIAL:
+        reader->hungry = true;
+        return false;
+    case BODY_TOO_LARGE:
+        reader_fail(reader, likeness, "it is larger than limits.rule_body_size");
+        reader->problem.kind = ACT_TOO_LARGE;
+        return false;
+    case BODY_UNREADABLE:
+        return reader_fail(reader, likeness, reader->body->problem);
+    case BODY_WHOLE:
+        break;
+    }
+    return reader_fail(reader, likeness, cut_short);
+}
+
+bool reader_has_all(struct reader *reader, enum likeness likeness)
+{
+    return reader->body->state == BODY_WHOLE || reader_starve(reader, likeness, NULL);
+}
+
+static bool field_has(const struct fields *fields, struct span name, struct span text)
+{
+    for (size_t i = 0; fields && i < fields->count; i++) {
+        if (!span_eq_nocase(fields->items[i].name, name))
+            continue;
+        for (struct span rest = fields->items[i].value; rest.len; rest = span_skip(rest, 1))
+            if (span_starts_nocase(rest, text))
+                return true;
+    }
+    return false;
+}
+
+bool reader_type_has(const struct reader *reader, struct span text)
+{
+    return field_has(reader->request->fields, SPAN("content-type"), text);
+}
+
+/* An origin may decode the body by its charset, and in UTF-7 a quote is spelt with letters. */
+bool reader_has_other_charset(const struct reader *reader)
+{
+    const struct fields *fields = reader->request->fields;
+
+    for (size_t i = 0; fields && i < fields->count; i++) {
+        struct span rest = fields->items[i].value, parameter, name, value;
+
+        while (span_eq_nocase(fields->items[i].name, SPAN("content-type")) &&
+               span_next(&rest, ';', &parameter)) {
+            span_cut(parameter, '=', &name, &value);
+            value = span_trim(value);
+            if (span_starts_nocase(span_trim(name), SPAN("charset")) &&
+                !span_eq_nocase(value, SPAN("utf-8")) && !span_eq_nocase(value, SPAN("utf8")) &&
+                !span_eq_nocase(value, SPAN("\"utf-8\"")))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Lenient parsers skip byte order marks and comments, and find UTF-16 by its NULs. */
+static struct span from_first_token(struct span text)
+{
+    while (text.len &&
+           ((unsigned char)text.ptr[0] <= ' ' || memchr("\xef\xbb\xbf\xfe\xff", text.ptr[0], 5)))
+        text = span_skip(text, 1);
+    return text;
+}
+
+const struct json_node *reader_json(struct reader *reader)
+{
+    struct content *content = reader->content;
+    struct span start = from_first_token(reader->body->text);
+    bool is_json = start.len && strchr("{[/", start.ptr[0]);
+    const char *problem = NULL;
+
+    /* A PUT is nearly always a file, which a rule about another path should not stop. */
+    enum likeness likeness =
+        span_eq(reader->request->method, SPAN("PUT")) ? LIKENESS_HIDDEN : LIKENESS_CERTAIN;
+
+    if (!start.len && (!reader_has_all(reader, likeness) || !reader->body->text.len))
+        return NULL;
+    if (reader_has_other_charset(reader) && (is_json || reader_type_has(reader, SPAN("json")))) {
+        reader_fail(reader, likeness, "its charset is not UTF-8");
+        return NULL;
+    }
+    if (!is_json) {
+        if (reader->likeness < LIKENESS_BODY)
+            reader->likeness = LIKENESS_BODY;
+        return NULL;
+    }
+    if (!reader_has_all(reader, likeness))
+        return NULL;
+    if (!content->json)
+        content->json =
+            json_tree_read(&content->arena, reader->body->text, &content->size, &problem);
+    if (!content->json)
+        reader_fail(reader, likeness, problem);
+    else if (reader->likeness < LIKENESS_BODY)
+        reader->likeness = LIKENESS_BODY;
+    return content->json;
+}
+
+bool reader_member(struct reader *reader, const struct json_node *object, const char *key,
+                   const struct json_node **member)
+{
+    *member = json_tree_member(object, span_of(key));
+    return !json_tree_has_lookalike(object, span_of(key)) ||
+           reader_fail(reader, LIKENESS_CERTAIN,
+                       "the JSON has a key that some servers would take for another");
+}
+
+static struct sense keep_sense(struct reader *reader)
+{
+    struct content *content = reader->content;
+
+    if (reader->likeness != LIKENESS_NONE && !reader->count)
+        reader_fail(reader, reader->likeness, "it is not a request of that protocol");
+
+    bool failed = reader->problem.name.len > 0;
+    size_t count = failed ? 1 : reader->count;
+    struct act *acts = arena_alloc(&content->arena, count, sizeof *acts);
+
+    for (size_t i = 0; i < count; i++) {
+        acts[i] = failed ? reader->problem : reader->acts[i];
+        acts[i].name = arena_copy(&content->arena, acts[i].name);
+        content->size += sizeof *acts + acts[i].name.len;
+    }
+    return (struct sense){true, reader->likeness, acts, count, failed ? 0 : reader->batch};
+}
+
+bool content_read(struct content *content, unsigned needs, const struct request *request,
+                  const struct body *body)
+{
+    static void (*const readers[TOPIC_COUNT])(struct reader *) = {
+        [TOPIC_PUSH] = read_push,
+        [TOPIC_LFS] = read_lfs,
+        [TOPIC_RPC] = read_rpc,
+        [TOPIC_GRAPHQL] = read_graphql,
+    };
+    bool enough = true;
+
+    for (unsigned topic = 0; topic < TOPIC_COUNT; topic++) {
+        struct reader reader = {.content = content, .request = request, .body = body};
+
+        if (!(needs & 1U << topic) || content->senses[topic].known)
+            continue;
+        if (request->websocket)
+            reader_fail(&reader, LIKENESS_HIDDEN, "a WebSocket hides its messages");
+        readers[topic](&reader);
+        if (!reader.hungry)
+            content->senses[topic] = keep_sense(&reader);
+        enough &= !reader.hungry;
+        arena_free(&reader.scratch);
+    }
+    return enough;
+}
+
+void content_free(struct content *content)
+{
+    arena_free(&content->arena);
+    *content = (struct content){0};
+}
+
+bool request_accepts(const struct request *request, struct span type)
+{
+    return field_has(request->fields, SPAN("accept"), type);
+}
+
+bool request_is_mcp_session(const struct request *request)
+{
+    if (span_eq(request->method, SPAN("GET")))
+        return request_accepts(request, SPAN("text/event-stream"));
+    return span_eq(request->method, SPAN("DELETE")) && request->fields &&
+           fields_find(request->fields, SPAN("mcp-session-id"));
+}

@@ -1,0 +1,51 @@
+/* policy/content/reader.h: what the readers of the topics share. Private to policy/content/. */
+#pragma once
+
+#include "policy/content/content.h"
+#include "policy/content/json_tree.h"
+#include "policy/decide.h"
+
+/* One attempt at one topic. Its acts borrow from the body, or from `content`'s arena. */
+struct reader {
+    struct content *content;
+    const struct request *request;
+    const struct body *body;
+    struct arena scratch;
+
+    struct act *acts;
+    size_t count, batch;
+    enum likeness likeness;
+    struct act problem; /* if it has a name */
+    bool hungry;
+};
+
+/* Both are false when there is no use in reading on. */
+bool reader_add(struct reader *reader, struct act act);
+bool reader_fail(struct reader *reader, enum likeness likeness, const char *problem);
+
+/* Asks for more of the body, or fails if there will be none. `cut_short` is the problem if the body
+ * is whole. Always false. */
+bool reader_starve(struct reader *reader, enum likeness likeness, const char *cut_short);
+
+/* Whether the body is whole. If not, it calls `reader_starve`. */
+bool reader_has_all(struct reader *reader, enum likeness likeness);
+
+/* Whether some Content-Type holds this text, in any case. */
+bool reader_type_has(const struct reader *reader, struct span text);
+
+bool reader_has_other_charset(const struct reader *reader);
+
+/* The body's JSON. NULL if it is none, or is not all there, or cannot be read. */
+const struct json_node *reader_json(struct reader *reader);
+
+/* `*member` may be NULL. False if another key could be taken for this one. */
+bool reader_member(struct reader *reader, const struct json_node *object, const char *key,
+                   const struct json_node **member);
+
+void read_push(struct reader *reader);
+void read_lfs(struct reader *reader);
+void read_rpc(struct reader *reader);
+void read_graphql(struct reader *reader);
+
+/* Adds the root fields of every operation in a GraphQL document, which must outlive the reader. */
+bool read_graphql_document(struct reader *reader, struct span text);

@@ -1,0 +1,11 @@
+/* proxy/inspect.h: the policy's verdict on a request whose body a rule may have to read. */
+#pragma once
+
+#include "proxy/hold.h"
+
+/* policy_decide, with what it needs read from the hold into `*content`. That starts as NULL, and
+ * is kept for later verdicts. A result that still `needs` something waits for more of the body. */
+struct decision inspect_decide(struct passage *passage, struct hold *hold,
+                               struct content **content);
+
+void inspect_free(struct content *content); /* takes NULL */

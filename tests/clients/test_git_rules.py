@@ -1,0 +1,107 @@
+"""git and git-lfs under `git` rules, against git's own server."""
+
+import random
+
+import pytest
+from support import Reply
+
+from .forge import AUTHOR, git
+
+FILES = {"README": "hello\n"}
+POLICY = {"allow": ["git.example.test", {
+    "host": "git.example.test", "credential": "forge",
+    "git": {"fetch": "acme/*", "push": [
+        {"repo": "acme/app", "refs": "refs/heads/agent/**"},
+        {"repo": "acme/app", "refs": "refs/heads/tmp", "delete": True}]}}]}
+
+
+def refs(forge):
+    return git("for-each-ref", "--format=%(refname:short) %(subject)",
+               cwd=forge.directory / "acme/app.git", text=True).splitlines()
+
+
+@pytest.mark.parametrize("version", [0, 2])
+def test_only_listed_repositories_are_fetched(forge, origin, sandbox, version):
+    url, other = forge.create("acme/app.git", FILES), forge.create("other/app.git", FILES)
+    # So many wants that git compresses its request.
+    git("fast-import", "--quiet", cwd=forge.directory / "acme/app.git", text=True, input="".join(
+        f"commit refs/heads/b{n}\ncommitter A <a> {n} +0000\ndata 0\n" for n in range(40)))
+
+    result = sandbox(policy=POLICY).sh(f"""
+        git config --global protocol.version {version}
+        git clone -q {url} && cat app/README; git clone {other} other""", status=128)
+
+    assert result.stdout == "hello\n"
+    assert "remote: keysluice: No rule allows fetching other/app" in result.stderr
+    assert any(request.headers.get("content-encoding") == "gzip" for request in origin.requests)
+    assert not any("other" in request.path for request in origin.requests)
+
+
+def test_refused_push_changes_nothing_and_git_says_why(forge, sandbox):
+    url = forge.create("acme/app.git", FILES)
+    forge.create("acme/lib.git", FILES)
+
+    result = sandbox(policy=POLICY).sh(f"""
+        git clone -q {url}; cd app; git commit -q --allow-empty -m One
+        git push -q origin main:agent/a main:tmp && git push -q origin :tmp; echo $?
+        git commit -q --allow-empty -m Two
+        git push origin main:agent/a main; echo $?
+        git push origin :agent/a; echo $?
+        git push {url.replace("app", "lib")} main; echo $?""", env=AUTHOR)
+
+    assert result.stdout.split() == ["0", "1", "1", "128"]
+    assert refs(forge) == ["agent/a One", "main Start"]
+    said = " ".join(result.stderr.split())
+    for line in ("! [remote rejected] main -> main (keysluice: No rule allows pushing refs/heads/main",
+                 "! [remote rejected] main -> agent/a (keysluice: not sent, since another ref",
+                 "! [remote rejected] agent/a (keysluice: No rule allows deleting",
+                 "remote: keysluice: This rule would allow it: {host:",
+                 "remote: keysluice: No rule allows pushing to acme/lib"):
+        assert line in said
+
+
+@pytest.mark.parametrize("http", ["HTTP/1.1", "HTTP/2"])
+def test_large_push_streams_or_is_heard_out(forge, origin, sandbox, home, http):
+    """The pack is three times what a rule may hold."""
+    url = forge.create("acme/app.git", FILES)
+    home.write("noise", random.Random(1).randbytes(12 << 20))
+
+    result = sandbox(policy=POLICY).sh(f"""
+        git clone -q -c core.compression=0 -c http.version={http} {url}; cd app
+        mv ../noise .; git add noise; git commit -qm Noise
+        git push origin main; git push origin main:agent/noise""", env=AUTHOR)
+
+    assert "! [remote rejected] main -> main (keysluice:" in result.stderr
+    assert "fatal" not in result.stderr
+    assert refs(forge) == ["agent/noise Noise", "main Start"]
+    assert sum(len(request.content) > 1 << 20 for request in origin.requests) == 1
+
+
+def test_lfs(forge, origin, sandbox, home):
+    url = forge.create("acme/app.git", FILES)
+    stored = {}
+
+    def transfer(request):
+        stored.setdefault(request.path, request.content)
+        return stored[request.path] if request.method == "GET" else ""
+
+    def batch(request):
+        operation, objects = request.json["operation"], request.json["objects"]
+        for each in objects:
+            origin.on(f"/acme/app.git/info/lfs/objects/{each['oid']}", transfer)
+            each["actions"] = {operation: {"href": f"{url}/info/lfs/objects/{each['oid']}"}}
+        return Reply({"objects": objects}, headers={"Content-Type": "application/vnd.git-lfs+json"})
+
+    origin.on("/acme/app.git/info/lfs/objects/batch", batch)
+    origin.on("/acme/app.git/info/lfs/locks/verify", Reply("", 404))
+
+    result = sandbox(policy=POLICY).sh(f"""
+        set -e; git lfs install >&2; git clone -q {url}; cd app; git lfs track '*.bin' >&2
+        echo large >a.bin; git add .; git commit -qm Large; git push -q origin main:agent/a >&2
+        git clone -q -b agent/a {url} ../again; cat ../again/a.bin
+        git remote add lib {url.replace("app", "lib")}
+        ! git -c lfs.locksverify=false lfs push --all lib main >&2""", env=AUTHOR)
+
+    assert result.stdout == "large\n" and list(stored.values()) == [b"large\n"]
+    assert "keysluice: No rule allows pushing to acme/lib" in result.stderr
+    assert not any("lib.git/info/lfs" in request.path for request in origin.requests)
