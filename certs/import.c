@@ -2,6 +2,7 @@
  * rather than later as a failed handshake in some sandbox. */
 #include "base/say.h"
 #include "certs/ca.h"
+#include "certs/server.h"
 #include "certs/x509.h"
 
 #include <openssl/err.h>
@@ -162,4 +163,32 @@ struct ca *ca_import(struct span certificates, const struct secret *key,
     sk_X509_pop_free(all, X509_free);
     ERR_clear_error();
     return ca;
+}
+
+bool server_certificate_import(struct span certificates, const struct secret *key,
+                               struct server_certificate *out, struct error *err)
+{
+    STACK_OF(X509) *all = must(sk_X509_new_null());
+    EVP_PKEY *private = NULL;
+    X509 *own = NULL;
+
+    if (ca_key_is_encrypted(key))
+        error_set(err, ERROR_USAGE, "the key is encrypted; decrypt it with `openssl pkey`");
+    else if (read_certificates(certificates, all, err) && (private = read_key(key, NULL, err)))
+        own = find_own(all, private, err);
+    if (own) {
+        build_chain(all, own, &out->chain);
+        out->key = must(x509_encode_key(private));
+    }
+    EVP_PKEY_free(private);
+    sk_X509_pop_free(all, X509_free);
+    ERR_clear_error();
+    return own != NULL;
+}
+
+void server_certificate_free(struct server_certificate *certificate)
+{
+    buffer_free(&certificate->chain);
+    secret_free(certificate->key);
+    certificate->key = NULL;
 }

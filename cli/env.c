@@ -4,6 +4,7 @@
 #include "certs/trust.h"
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "cli/env_gateway.h"
 #include "keeper/admin_calls.h"
 #include "keeper/admin_client.h"
 #include "keeper/home.h"
@@ -58,8 +59,8 @@ static bool read_address(struct job *job, struct error *err)
 
     if (!given)
         return true;
-    if (job->via != VIA_PROXY)
-        return fail_usage(err, "--address goes with --via proxy only");
+    if (job->via == VIA_TRANSPARENT)
+        return fail_usage(err, "--address goes with --via proxy or gateway");
     if (!authority_parse(span_of(given), &host, &port) || !port)
         return fail_usage(err, "--address must be HOST:PORT, such as 172.17.0.1:3128");
     authority_format(&host, port, job->address);
@@ -77,8 +78,9 @@ static bool read_flags(struct job *job, struct error *err)
         !choose(args, "via", via_names, &job->via, err) ||
         !choose(args, "format", format_names, &job->format, err))
         return false;
-    if (job->via == VIA_GATEWAY)
-        return fail_usage(err, "--via gateway is not supported in this version");
+    if (job->via == VIA_GATEWAY && (mount || args_has(args, "ca-dir")))
+        return fail_usage(
+            err, "the gateway does not use keysluice's CA; leave out --ca-dir and --ca-mount");
     if (job->via == VIA_TRANSPARENT && (args_has(args, "instance") || args_has(args, "ttl")))
         return fail_usage(err,
                           "--instance and --ttl go into a token, and --via transparent has none");
@@ -166,14 +168,14 @@ static bool add_trust(struct job *job, struct error *err)
 }
 
 /* A listener on every address is reached through loopback. */
-static bool find_listener(struct job *job, struct error *err)
+static bool find_listener(struct job *job, const json_t *addresses)
 {
-    const char *first = text_of(json_array_get(json_object_get(job->answer, "proxies"), 0));
     struct endpoint endpoint;
 
-    if (!endpoint_parse(span_of(first), &endpoint))
-        return fail(err, "the daemon has no proxy listener with an IP address; say where the "
-                         "sandbox reaches it with --address, or use --via transparent");
+    if (job->address[0])
+        return true;
+    if (!endpoint_parse(span_of(text_of(json_array_get(addresses, 0))), &endpoint))
+        return false;
 
     struct ip any = {.version = endpoint.ip.version};
 
@@ -188,8 +190,9 @@ static bool add_proxy(struct job *job, struct error *err)
     static const char *const names[] = {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"};
     static const char own_loopback[] = "localhost,127.0.0.1,::1";
 
-    if (!job->address[0] && !find_listener(job, err))
-        return false;
+    if (!find_listener(job, json_object_get(job->answer, "proxies")))
+        return fail(err, "the daemon has no proxy listener with an IP address; say where the "
+                         "sandbox reaches it with --address, or use --via transparent");
 
     const char *url = arena_format(&job->arena, "http://%s:%s@%s", job->sandbox,
                                    text_of(json_object_get(job->answer, "token")), job->address);
@@ -202,11 +205,32 @@ static bool add_proxy(struct job *job, struct error *err)
     return true;
 }
 
+static bool add_gateway(struct job *job, struct error *err)
+{
+    const json_t *gateway = json_object_get(job->answer, "gateway");
+    const char *scheme = json_array_size(json_object_get(gateway, "https")) ? "https" : "http";
+    const json_t *addresses = json_object_get(gateway, scheme);
+
+    if (json_array_size(addresses) == 0 || !find_listener(job, addresses))
+        return fail(err, "the daemon has no gateway; add `listen: {gateway: 127.0.0.1:8080}` to "
+                         "the config, and run `keysluice reload`");
+    gateway_variables(json_object_get(gateway, "credentials"),
+                      arena_format(&job->arena, "%s://%s", scheme, job->address),
+                      text_of(json_object_get(job->answer, "token")), &job->arena, &job->variables);
+    return job->variables.count > 0 ||
+           fail(err,
+                "the policy of %s uses no credential that has an `api`, so the gateway has "
+                "nothing for it; use a model preset, or `keysluice secret set NAME --api API`",
+                job->sandbox);
+}
+
 static bool gather(struct job *job, struct error *err)
 {
     const char *name;
     json_t *value;
 
+    if (job->via == VIA_GATEWAY)
+        return add_gateway(job, err);
     json_object_foreach(json_object_get(job->answer, "variables"), name, value)
     {
         set(job, name, text_of(value));
@@ -268,8 +292,8 @@ static int env(const struct args *args, struct error *err)
 }
 
 static const struct flag flags[] = {
-    {"via", "WAY", "proxy (the default), or transparent, which has no proxy URL", false},
-    {"address", "HOST:PORT", "where the sandbox sees the proxy listener", false},
+    {"via", "WAY", "proxy (the default); transparent: no proxy URL; gateway: base URLs", false},
+    {"address", "HOST:PORT", "where the sandbox sees the listener", false},
     {"instance", "NAME", "make the token one for this instance, as `sandbox token` does", false},
     {"ttl", "DURATION", "make the token expire after this long", false},
     {"ca-dir", "DIR", "copy the CA files here, to be mounted in the sandbox", false},

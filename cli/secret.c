@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 /* Flags that set the credential's field of the same name. */
-static const char *const text_fields[] = {"type", "auth", "prefix", "shape"};
+static const char *const text_fields[] = {"type", "auth", "prefix", "shape", "api"};
 
 static bool has_field_flags(const struct args *args)
 {
@@ -338,6 +338,8 @@ static const struct flag set_flags[] = {
     {"auth", "AUTH", "bearer (the default), header:NAME[:PREFIX], basic:USER or query:NAME", false},
     {"env", "VAR", "a variable that holds its placeholder (default: NAME_API_KEY)", true},
     {"prefix", "TEXT", "the start of the placeholder, for clients that check it", false},
+    {"api", "API", "anthropic, openai, gemini or bedrock: meter it, serve it at the gateway",
+     false},
     {"shape", "SHAPE", "plain, or jwt for clients that parse the key", false},
     {"type", "TYPE", "static (the default)", false},
     {"cleartext", NULL, "it may be sent without TLS, as to a local model server", false},

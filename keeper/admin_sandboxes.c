@@ -161,6 +161,22 @@ static json_t *addresses_of(const struct doors *doors, enum listener_kind kind)
     return list;
 }
 
+static json_t *gateway_of(const struct keeper *keeper, const struct roster_entry *entry)
+{
+    json_t *served = must(json_array());
+
+    for (size_t i = 0; i < entry->credential_count; i++) {
+        const struct credential *credential = entry->credentials[i]->fields;
+
+        if (credential->api != API_NONE)
+            json_array_append_new(served, json_pack("{ss ss}", "name", credential->name, "api",
+                                                    api_name(credential->api)));
+    }
+    return must(json_pack("{so so so}", "http", addresses_of(&keeper->doors, LISTENER_GATEWAY),
+                          "https", addresses_of(&keeper->doors, LISTENER_GATEWAY_TLS),
+                          "credentials", served));
+}
+
 static void call_environment(const struct admin_call *call)
 {
     const struct keeper *keeper = call->keeper;
@@ -184,8 +200,9 @@ static void call_environment(const struct admin_call *call)
         return;
     }
     admin_reply(call->request, 200,
-                must(json_pack("{so so ss so}", "variables", variables_of(keeper, call->name),
-                               "proxies", addresses_of(&keeper->doors, LISTENER_PROXY), "token",
+                must(json_pack("{so so so ss so}", "gateway", gateway_of(keeper, entry),
+                               "variables", variables_of(keeper, call->name), "proxies",
+                               addresses_of(&keeper->doors, LISTENER_PROXY), "token",
                                roster_token(keeper->roster, entry, &claims, token),
                                "trust_directory", admin_text(span_of(trust)))));
     free(trust);

@@ -299,6 +299,7 @@ void config_free(struct config *config)
     for (size_t i = 0; i < config->credential_count; i++)
         credential_free(config->credentials[i].fields);
     table_free(&config->credentials_by_name);
+    server_certificate_free(&config->gateway);
     settings_free(&config->settings);
     arena_free(&config->arena);
     free(config);

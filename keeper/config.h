@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "certs/server.h"
 #include "keeper/settings.h"
 #include "policy/credential.h"
 #include "vault/vault.h"
@@ -19,6 +20,8 @@ enum service {
     SERVICE_PROXY,
     SERVICE_TRANSPARENT,
     SERVICE_DNS,
+    SERVICE_GATEWAY,
+    SERVICE_GATEWAY_TLS,
 };
 
 struct listen_address {
@@ -51,7 +54,9 @@ struct config {
     const char *audit_dir;
     uint64_t retain_bytes, retain_ms; /* 0 for the log's own defaults */
 
-    size_t workers; /* of the daemon; 0 for `auto` */
+    size_t workers;                                   /* of the daemon; 0 for `auto` */
+    const char *gateway_cert_path, *gateway_key_path; /* NULL without a TLS gateway */
+    struct server_certificate gateway;                /* see config_load_gateway */
     struct listen_address *listen;
     size_t listen_count;
     const char **deny; /* for policy_source.deny */
@@ -83,3 +88,6 @@ bool config_parse_listen(const char *text, enum service service, const char *dir
                          struct arena *arena, struct listen_address *address, struct error *err);
 bool config_parse_source(const char *text, struct cidr *source, struct error *err);
 bool config_check_sandbox_name(const char *name, struct error *err);
+
+/* Reads the gateway's certificate and key, once. Only the daemon needs them, or may be able to. */
+bool config_load_gateway(struct config *config, struct error *err);

@@ -1,14 +1,15 @@
 /* The sections that only the daemon uses: `listen`, `workers` and `sandboxes`. */
+#include "base/file.h"
 #include "keeper/config_parts.h"
 #include "keeper/home.h"
+#include "vault/source.h"
 
 #include <stdlib.h>
 
 static const char *const service_names[] = {
-    [SERVICE_PROXY] = "proxy",
-    [SERVICE_TRANSPARENT] = "transparent",
-    [SERVICE_DNS] = "dns",
-    NULL,
+    [SERVICE_PROXY] = "proxy",     [SERVICE_TRANSPARENT] = "transparent", [SERVICE_DNS] = "dns",
+    [SERVICE_GATEWAY] = "gateway", [SERVICE_GATEWAY_TLS] = NULL, /* a form of `gateway`, not a key
+                                                                  */
 };
 
 bool config_parse_endpoint(const char *text, struct endpoint *endpoint, bool *has_port)
@@ -35,8 +36,8 @@ static bool parse_socket_path(const char *written, const char *directory, struct
                               struct listen_address *address, struct error *err)
 {
     if (address->service != SERVICE_PROXY)
-        return fail_usage(err, "a %s listener needs an IP address; only the proxy can use unix:",
-                          service_names[address->service]);
+        return fail_usage(err,
+                          "only the proxy listener can use unix:; write an IP address and a port");
     if (!*written)
         return fail_usage(err, "unix: needs a path, such as unix:/run/keysluice/proxy.sock");
 
@@ -73,6 +74,11 @@ static bool is_same_place(const struct listen_address *a, const struct listen_ad
            ip_eq(&a->endpoint.ip, &b->endpoint.ip);
 }
 
+static const char *name_of(enum service service)
+{
+    return service_names[service == SERVICE_GATEWAY_TLS ? SERVICE_GATEWAY : service];
+}
+
 static bool read_address(struct config_reader *reader, const struct yaml_node *node,
                          enum service service)
 {
@@ -83,24 +89,65 @@ static bool read_address(struct config_reader *reader, const struct yaml_node *n
     if (config->listen_count == CONFIG_MAX_LISTEN)
         return yaml_fail(node, reader->err, "listen may have at most %d addresses",
                          CONFIG_MAX_LISTEN);
-    if (!yaml_text(node, service_names[service], &text, reader->err))
+    if (!yaml_text(node, name_of(service), &text, reader->err))
         return false;
     if (!config_parse_listen(text, service, reader->directory, reader->arena, address, reader->err))
         return yaml_locate(node, reader->err);
     for (size_t i = 0; i < config->listen_count; i++)
         if (is_same_place(&config->listen[i], address))
             return yaml_fail(node, reader->err, "the %s listener already has %s; choose another",
-                             service_names[config->listen[i].service], text);
+                             name_of(config->listen[i].service), text);
     config->listen_count++;
     return true;
+}
+
+static bool read_item(struct config_reader *reader, const struct yaml_node *node,
+                      enum service service)
+{
+    struct config *config = reader->config;
+    const char *cert = NULL, *key = NULL;
+
+    if (service != SERVICE_GATEWAY || node->kind != YAML_MAP)
+        return read_address(reader, node, service);
+    if (!yaml_check_keys(node, "a gateway", WORDS("address", "cert", "key"), NULL, reader->err) ||
+        !config_read_path(reader, yaml_get(node, "cert"), "cert", &cert) ||
+        !config_read_path(reader, yaml_get(node, "key"), "key", &key))
+        return false;
+    if (!yaml_get(node, "address") || !cert || !key)
+        return yaml_fail(node, reader->err,
+                         "a gateway with TLS needs all of {address, cert, key}; "
+                         "without TLS, write the address alone");
+    if (config->gateway_cert_path && (strcmp(cert, config->gateway_cert_path) != 0 ||
+                                      strcmp(key, config->gateway_key_path) != 0))
+        return yaml_fail(node, reader->err,
+                         "every gateway with TLS must have the same cert and key");
+    config->gateway_cert_path = cert;
+    config->gateway_key_path = key;
+    return read_address(reader, yaml_get(node, "address"), SERVICE_GATEWAY_TLS);
+}
+
+bool config_load_gateway(struct config *config, struct error *err)
+{
+    if (!config->gateway_cert_path || config->gateway.key)
+        return true;
+
+    struct buffer certificates = {.limit = 1 << 20};
+    struct secret *key = source_read_file(config->gateway_key_path, err);
+    bool ok = key && file_read(config->gateway_cert_path, &certificates, err) &&
+              server_certificate_import(buffer_span(&certificates), key, &config->gateway, err);
+
+    if (!ok)
+        error_prefix(err, "listen.gateway");
+    buffer_free(&certificates);
+    secret_free(key);
+    return ok;
 }
 
 bool config_read_listen(struct config_reader *reader, const struct yaml_node *node)
 {
     struct config *config = reader->config;
 
-    if (node &&
-        !yaml_check_keys(node, "listen", service_names, WORDS("gateway", "metrics"), reader->err))
+    if (node && !yaml_check_keys(node, "listen", service_names, WORDS("metrics"), reader->err))
         return false;
     config->listen = arena_alloc(reader->arena, CONFIG_MAX_LISTEN, sizeof *config->listen);
     if (!yaml_get(node, "proxy") && !read_address(reader, NULL, SERVICE_PROXY))
@@ -109,7 +156,7 @@ bool config_read_listen(struct config_reader *reader, const struct yaml_node *no
         const struct yaml_node *list = yaml_get(node, service_names[service]);
 
         for (size_t i = 0; i < yaml_count(list); i++)
-            if (!read_address(reader, yaml_item(list, i), service))
+            if (!read_item(reader, yaml_item(list, i), service))
                 return false;
     }
     return true;

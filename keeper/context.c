@@ -236,6 +236,7 @@ struct private_things context_private_things(struct context *context, struct are
     add_path(&collector, config->vault.key_file);
     add_path(&collector, config->vault.passphrase_file);
     add_path(&collector, config->audit_dir);
+    add_path(&collector, config->gateway_key_path);
     /* A config that holds the upstream proxy's password is itself a key file. */
     if (config->settings.upstream.proxy.authorization)
         add_path(&collector, config->path);

@@ -19,6 +19,8 @@ static const struct {
 } kinds[] = {
     {SERVICE_PROXY, LISTENER_PROXY, "proxy"},
     {SERVICE_TRANSPARENT, LISTENER_TRANSPARENT, "transparent"},
+    {SERVICE_GATEWAY, LISTENER_GATEWAY, "gateway"},
+    {SERVICE_GATEWAY_TLS, LISTENER_GATEWAY_TLS, "TLS gateway"},
     {SERVICE_DNS, LISTENER_DNS_TCP, "dns"},
     {SERVICE_DNS, LISTENER_DNS_UDP, NULL}, /* on the port that TCP got, and announced with it */
 };

@@ -22,9 +22,12 @@ enum {
 
 void keeper_send_settings(const struct keeper *keeper, struct channel *channel)
 {
+    const struct server_certificate *gateway = &keeper->context->config->gateway;
     struct settings_message message = {
         .settings = keeper->context->config->settings,
         .leaf_key = secret_reveal(leaf_key_der(keeper->leaf_key)),
+        .gateway_chain = buffer_span(&gateway->chain),
+        .gateway_key = gateway->key ? secret_reveal(gateway->key) : SPAN(""),
         .ca_serial = keeper->ca_serial,
     };
     struct upstream *upstream = &message.settings.upstream;
@@ -168,7 +171,8 @@ bool keeper_prepare_doors(struct keeper *keeper, struct error *err)
     for (size_t i = 0; i < config->listen_count; i++)
         if (options->listen_count == 0 || config->listen[i].service != SERVICE_PROXY)
             addresses[count++] = config->listen[i];
-    return doors_prepare(&keeper->doors, addresses, count, err);
+    return config_load_gateway(keeper->context->config, err) &&
+           doors_prepare(&keeper->doors, addresses, count, err);
 }
 
 static bool open_log(struct keeper *keeper, struct error *err)

@@ -39,6 +39,8 @@ void send_settings(struct channel *channel, const struct settings_message *setti
 
     settings_encode(&settings->settings, &out);
     wire_put_bytes(&out, settings->leaf_key);
+    wire_put_bytes(&out, settings->gateway_chain);
+    wire_put_bytes(&out, settings->gateway_key);
     wire_put_u32(&out, settings->ca_serial);
     send_body(channel, MESSAGE_SETTINGS, &out, -1);
 }
@@ -49,6 +51,8 @@ bool decode_settings(const struct message *message, struct settings_message *set
 
     settings_decode(&in, &settings->settings);
     settings->leaf_key = wire_get_bytes(&in);
+    settings->gateway_chain = wire_get_bytes(&in);
+    settings->gateway_key = wire_get_bytes(&in);
     settings->ca_serial = wire_get_u32(&in);
     return wire_done(&in);
 }

@@ -46,9 +46,10 @@ void send_number(struct channel *channel, enum message_type type, uint64_t numbe
 bool decode_number(const struct message *message, uint64_t *number);
 
 struct settings_message {
-    struct settings settings; /* the decoder's caller frees it, even on failure */
-    struct span leaf_key;     /* DER; the same for the keeper's whole life */
-    uint32_t ca_serial;       /* when it changes, forget every leaf */
+    struct settings settings;               /* the decoder's caller frees it, even on failure */
+    struct span leaf_key;                   /* DER; the same for the keeper's whole life */
+    struct span gateway_chain, gateway_key; /* DER; empty without a TLS gateway */
+    uint32_t ca_serial;                     /* when it changes, forget every leaf */
 };
 
 void send_settings(struct channel *channel, const struct settings_message *settings);
@@ -99,6 +100,8 @@ struct policy *sandbox_message_policy(const struct sandbox_message *sandbox, str
 enum listener_kind {
     LISTENER_PROXY, /* TCP or Unix */
     LISTENER_TRANSPARENT,
+    LISTENER_GATEWAY,
+    LISTENER_GATEWAY_TLS,
     LISTENER_DNS_UDP,
     LISTENER_DNS_TCP,
     LISTENER_HOST_PORT, /* leads to the same port on the host's loopback */

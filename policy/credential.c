@@ -151,11 +151,33 @@ static bool set_switch(bool *out, const char *field, const char *value, const ch
     return true;
 }
 
+static const char *const api_names[] = {"none", "anthropic", "openai", "gemini", "bedrock"};
+
+const char *api_name(enum api api)
+{
+    return api_names[api];
+}
+
+static bool set_api(struct credential *credential, const char *value, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(api_names); i++) {
+        if (span_eq_nocase(span_of(value), span_of(api_names[i]))) {
+            credential->api = (enum api)i;
+            return true;
+        }
+    }
+    return fail_usage(
+        err,
+        "`api` must be anthropic, openai (also for compatible servers), gemini, bedrock or none");
+}
+
 bool credential_set(struct credential *credential, const char *field, const char *value,
                     struct error *err)
 {
     if (strcmp(field, "auth") == 0)
         return parse_auth(value, &credential->auth, err);
+    if (strcmp(field, "api") == 0)
+        return set_api(credential, value, err);
     if (strcmp(field, "type") == 0)
         return credential_set_type(credential, value, err);
     if (strcmp(field, "shape") == 0)

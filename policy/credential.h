@@ -23,6 +23,17 @@ enum auth_kind {
     AUTH_QUERY
 };
 
+/* Which provider's API the hosts speak, so that it is metered and served at the gateway. */
+enum api {
+    API_NONE,
+    API_ANTHROPIC,
+    API_OPENAI,
+    API_GEMINI,
+    API_BEDROCK,
+};
+
+const char *api_name(enum api api);
+
 struct auth {
     enum auth_kind kind;
     char name[CREDENTIAL_TEXT_MAX + 1];   /* the header, the Basic user or the query parameter */
@@ -39,6 +50,7 @@ struct credential {
     char prefix[CREDENTIAL_TEXT_MAX + 1]; /* start of the placeholder; may be "" */
     bool jwt;                             /* `shape: jwt`: the placeholder parses as a JWT */
     bool cleartext;
+    enum api api;
     enum credential_type type;
     char *options[OPTION_COUNT]; /* NULL where not set */
 
@@ -53,7 +65,7 @@ struct credential *credential_new(const char *name, struct error *err);
 struct credential *credential_copy(const struct credential *credential);
 void credential_free(struct credential *credential); /* NULL is fine */
 
-/* Each replaces the whole field. `field` is auth, prefix, shape, type or cleartext. */
+/* Each replaces the whole field. `field` is api, auth, prefix, shape, type or cleartext. */
 bool credential_set(struct credential *credential, const char *field, const char *value,
                     struct error *err);
 bool credential_set_hosts(struct credential *credential, const char *const *hosts, size_t count,

@@ -73,17 +73,17 @@ static bool set_options(struct credential *credential, const struct yaml_node *m
 bool credential_set_yaml(struct credential *credential, const struct yaml_node *map,
                          struct error *err)
 {
-    static const char *const keys[] = {"hosts",     "auth",  "env",
-                                       "prefix",    "shape", "type",
-                                       "cleartext", "from",  CREDENTIAL_OPTIONS(OPTION_KEY) NULL};
-    static const char *const later[] = {"api", "budget", NULL};
+    static const char *const keys[] = {
+        "hosts", "auth",      "env", "prefix", "shape",
+        "type",  "cleartext", "api", "from",   CREDENTIAL_OPTIONS(OPTION_KEY) NULL};
+    static const char *const later[] = {"budget", NULL};
 
     return yaml_check_keys(map, "a credential", keys, later, err) &&
            set_list(credential, map, "hosts", credential_set_hosts, err) &&
            set_list(credential, map, "env", credential_set_env, err) &&
            set_text(credential, map, "auth", err) && set_text(credential, map, "prefix", err) &&
            set_text(credential, map, "shape", err) && set_text(credential, map, "type", err) &&
-           set_options(credential, map, err) &&
+           set_text(credential, map, "api", err) && set_options(credential, map, err) &&
            yaml_bool(yaml_get(map, "cleartext"), "cleartext", &credential->cleartext, err);
 }
 
@@ -103,6 +103,7 @@ char *credential_to_json(const struct credential *credential)
                   auth_format(&credential->auth, auth), "env", env, "prefix", credential->prefix,
                   "shape", credential->jwt ? "jwt" : "plain", "cleartext", credential->cleartext));
 
+    json_object_set_new(object, "api", json_string(api_name(credential->api)));
     if (credential->type != CREDENTIAL_STATIC)
         json_object_set_new(object, "type", json_string(credential_type_name(credential->type)));
     for (enum credential_option option = 0; option < OPTION_COUNT; option++)

@@ -13,7 +13,8 @@ enum {
 static void cut(struct client *client)
 {
     client->cut = true;
-    conn_break(client->conn, "its sandbox has gone");
+    if (client->conn)
+        conn_break(client->conn, "its sandbox has gone");
 }
 
 static void set_excess(struct client *client, bool is_excess)
@@ -74,20 +75,41 @@ static void on_gone(void *argument)
         loop_stop(&worker->loop);
 }
 
-struct client *client_new(struct worker *worker, int fd, const struct ip *source)
+static struct client *new_stranger(struct worker *worker, const struct ip *source)
 {
     struct client *client = xcalloc(1, sizeof *client);
 
     client->worker = worker;
     client->source = *source;
     client->service.limits = &worker->settings.limits;
-    client->conn = conn_new(&worker->loop, fd);
-    client->conn->on_gone = on_gone;
-    client->conn->gone_argument = client;
     list_append(&worker->strangers, &client->link);
     worker->stranger_count++;
     worker->client_count++;
     return client;
+}
+
+struct client *client_new(struct worker *worker, int fd, const struct ip *source)
+{
+    struct client *client = new_stranger(worker, source);
+
+    client->conn = conn_new(&worker->loop, fd);
+    client->conn->on_gone = on_gone;
+    client->conn->gone_argument = client;
+    return client;
+}
+
+struct client *client_new_guest(struct client *host)
+{
+    struct client *guest = new_stranger(host->worker, &host->source);
+
+    guest->speaks_h2 = host->speaks_h2;
+    list_append(&host->worker->strangers, &host->link); /* it is not one that sits silent */
+    return guest;
+}
+
+void client_free_guest(struct client *guest)
+{
+    on_gone(guest);
 }
 
 static struct sandbox *holder_of(struct client *client, struct span token)
@@ -194,7 +216,7 @@ void clients_drain(struct link *clients)
 
         if (server)
             server->ops->drain(server);
-        else if (!client->busy && !conn_is_closing(client->conn))
+        else if (client->conn && !client->busy && !conn_is_closing(client->conn))
             cut(client);
     }
 }

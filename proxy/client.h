@@ -53,6 +53,11 @@ struct client {
 /* Takes `fd`. The caller must give `client->conn` a handler, or close it. */
 struct client *client_new(struct worker *worker, int fd, const struct ip *source);
 
+/* A client with no connection of its own, for one request on `host`'s. Cutting it ends only that.
+ */
+struct client *client_new_guest(struct client *host);
+void client_free_guest(struct client *guest);
+
 /* Says who the client is from now on: `owner`, or else whoever has `token`, or else, if no token is
  * shown at all (NULL), whoever has its source. Returns REASON_OK, REASON_UNKNOWN_SANDBOX, or
  * REASON_OVERLOADED for a sandbox with too many connections. */

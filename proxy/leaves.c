@@ -1,6 +1,7 @@
 #include "proxy/leaves.h"
 
 #include "base/clock.h"
+#include "proxy/net/tls.h"
 
 #include <stdlib.h>
 
@@ -84,31 +85,13 @@ void leaves_get(struct leaves *leaves, const struct host *host, struct leaf_wait
     list_append(&leaf->waiting, &wait->link);
 }
 
-static STACK_OF(X509) * parse_chain(struct span der)
-{
-    STACK_OF(X509) *chain = der.len ? must(sk_X509_new_null()) : NULL;
-
-    while (der.len) {
-        const unsigned char *at = (const unsigned char *)der.ptr;
-        X509 *certificate = d2i_X509(NULL, &at, (long)der.len);
-
-        if (!certificate || !sk_X509_push(chain, certificate)) {
-            X509_free(certificate);
-            sk_X509_pop_free(chain, X509_free);
-            return NULL;
-        }
-        der = span_skip(der, (size_t)((const char *)at - der.ptr));
-    }
-    return chain;
-}
-
 bool leaves_receive(struct leaves *leaves, const struct leaf_message *message)
 {
     struct leaf *leaf = table_get(&leaves->by_host, host_span(&message->host));
 
     if (!leaf || leaf->chain)
         return false;
-    leaf->chain = parse_chain(message->chain);
+    leaf->chain = tls_parse_chain(message->chain);
     leaf->received_ms = clock_wall_ms();
     leaf->renew_ms = message->renew_ms;
     for (struct link *link; (link = list_shift(&leaf->waiting));) {

@@ -43,3 +43,4 @@ libkeysluice_a_SOURCES += \
 include proxy/http/h2.mk
 include proxy/mask/mask.mk
 unit_tests += tests/unit/h1_read_test
+include proxy/gateway.mk

@@ -50,6 +50,7 @@ static bool apply_settings(struct worker *worker, struct message *message, struc
     settings_free(&worker->settings);
     worker->settings = news.settings;
     tls_configure(&worker->tls, news.leaf_key, upstream->ca_pem);
+    tls_configure_gateway(&worker->tls, news.gateway_chain, news.gateway_key);
     leaves_set_issuer(&worker->leaves, news.ca_serial);
     resolver_release(worker->dialer.resolver);
     worker->dialer.resolver =

@@ -1,5 +1,6 @@
 about: "Anthropic API: messages, token counts and the model list"
 credential:
+  api: anthropic
   hosts: api.anthropic.com
   auth: header:x-api-key
   env: [ANTHROPIC_API_KEY]

@@ -5,6 +5,7 @@ tenant:
   host: ["*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"]
   variable: AZURE_OPENAI_ENDPOINT
 credential:
+  api: openai
   auth: header:api-key
   env: [AZURE_OPENAI_API_KEY]
 withhold: [AZURE_OPENAI_AD_TOKEN]

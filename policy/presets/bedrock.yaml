@@ -1,5 +1,6 @@
 about: "Amazon Bedrock inference with a Bedrock API key"
 credential:
+  api: bedrock
   # Regions are spelt out because bedrock-runtime.*.amazonaws.com also matches an S3 bucket.
   hosts:
     - bedrock-runtime.af-south-1.amazonaws.com

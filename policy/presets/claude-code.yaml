@@ -1,5 +1,6 @@
 about: "Claude Code with a long-lived token from `claude setup-token`"
 credential:
+  api: anthropic
   hosts: api.anthropic.com
   env: [CLAUDE_CODE_OAUTH_TOKEN]
   prefix: sk-ant-oat01-

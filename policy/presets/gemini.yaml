@@ -1,5 +1,6 @@
 about: "Gemini API: generation, embeddings, token counts and the model list"
 credential:
+  api: gemini
   hosts: generativelanguage.googleapis.com
   auth: header:x-goog-api-key
   env: [GEMINI_API_KEY, GOOGLE_API_KEY]

@@ -1,5 +1,6 @@
 about: "OpenAI API: responses, chat, embeddings, images, audio and the model list"
 credential:
+  api: openai
   hosts: api.openai.com
   env: [OPENAI_API_KEY, CODEX_API_KEY]
   prefix: sk-proj-

@@ -1,5 +1,6 @@
 about: "OpenRouter: chat, responses, messages, embeddings and the model list"
 credential:
+  api: openai
   hosts: openrouter.ai
   env: [OPENROUTER_API_KEY]
   prefix: sk-or-v1-

@@ -2,15 +2,23 @@
 
 #include "proxy/worker.h"
 
+struct stream *filter_prepend(struct filter *filter, struct stream *tail, struct loop *loop,
+                              const struct stream_ops *client_side,
+                              const struct stream_ops *origin_side)
+{
+    filter->client_side.ops = client_side;
+    filter->origin_side.ops = origin_side;
+    filter->loop = loop;
+    stream_join(tail, &filter->client_side);
+    return &filter->origin_side;
+}
+
 struct stream *filter_append(struct filter *filter, struct stream *tail, struct passage *passage,
                              const struct stream_ops *client_side,
                              const struct stream_ops *origin_side)
 {
-    filter->client_side.ops = client_side;
-    filter->origin_side.ops = origin_side;
     filter->passage = passage;
-    stream_join(tail, &filter->client_side);
-    return &filter->origin_side;
+    return filter_prepend(filter, tail, &passage->client->worker->loop, client_side, origin_side);
 }
 
 static void on_release(struct task *task)
@@ -22,7 +30,7 @@ static void on_release(struct task *task)
 
 void filter_close(struct filter *filter)
 {
-    loop_defer(&filter->passage->client->worker->loop, PHASE_FREE, &filter->task, on_release);
+    loop_defer(filter->loop, PHASE_FREE, &filter->task, on_release);
     stream_close(&filter->origin_side);
     stream_close(&filter->client_side);
 }

@@ -13,6 +13,7 @@ struct filter {
 
     /* Frees the object that holds this, at the end of the turn in which it closed. */
     void (*release)(struct filter *filter);
+    struct loop *loop;
     struct task task;
 };
 
@@ -20,6 +21,11 @@ struct filter {
 struct stream *filter_append(struct filter *filter, struct stream *tail, struct passage *passage,
                              const struct stream_ops *client_side,
                              const struct stream_ops *origin_side);
+
+/* The same for an ingress's own filter, which comes before the exchange and has no passage. */
+struct stream *filter_prepend(struct filter *filter, struct stream *tail, struct loop *loop,
+                              const struct stream_ops *client_side,
+                              const struct stream_ops *origin_side);
 
 /* Closes both sides; `filter_fail` first sends the fault towards the exchange. */
 void filter_close(struct filter *filter);

@@ -30,6 +30,22 @@ struct service {
     void (*on_request)(struct service *service, struct stream *stream, const struct head *head);
 };
 
+enum opening {
+    OPENING_UNCLEAR,
+    OPENING_H1,
+    OPENING_H2,
+};
+
+/* Which version a cleartext connection speaks, by its first bytes. */
+static inline enum opening opening_of(struct span bytes)
+{
+    struct span preface = SPAN("PRI * HTTP/2.0\r\n");
+
+    if (span_starts(bytes, preface))
+        return OPENING_H2;
+    return span_starts(preface, bytes) ? OPENING_UNCLEAR : OPENING_H1;
+}
+
 /* Each takes the connection and closes it in the end. */
 void h1_serve(struct conn *conn, struct service *service);
 void h2_serve(struct conn *conn, struct service *service);

@@ -1,6 +1,7 @@
 #include "proxy/ingress/listener.h"
 
 #include "proxy/ingress/dns.h"
+#include "proxy/ingress/gateway.h"
 #include "proxy/ingress/proxy.h"
 #include "proxy/ingress/transparent.h"
 #include "proxy/net/socket.h"
@@ -40,8 +41,9 @@ static void take(struct listener *listener, int fd, const struct ip *source)
     struct worker *worker = listener->worker;
     struct client *client = client_new(worker, fd, source);
     enum reason reason = REASON_OK;
+    bool is_gateway = listener->kind == LISTENER_GATEWAY || listener->kind == LISTENER_GATEWAY_TLS;
 
-    if (listener->owner || listener->kind != LISTENER_PROXY)
+    if (listener->owner || (listener->kind != LISTENER_PROXY && !is_gateway))
         reason = client_identify(client, listener->owner, NULL);
     else
         clients_limit_strangers(worker);
@@ -50,6 +52,8 @@ static void take(struct listener *listener, int fd, const struct ip *source)
         relay_refuse(client, NULL, reason, NULL);
     else if (listener->kind == LISTENER_PROXY)
         proxy_take(client);
+    else if (is_gateway)
+        gateway_take(client, listener->kind == LISTENER_GATEWAY_TLS);
     else if (listener->kind == LISTENER_TRANSPARENT)
         transparent_take(client, listener->port);
     else if (listener->kind == LISTENER_DNS_TCP)

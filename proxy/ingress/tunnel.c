@@ -11,8 +11,6 @@ enum {
     SILENCE_MS = 1000,
 };
 
-static const struct span h2_preface = SPAN_INIT("PRI * HTTP/2.0\r\n");
-
 struct tunnel {
     struct client *client;
     struct leaf_wait leaf;
@@ -153,8 +151,8 @@ static void on_cleartext(struct tunnel *tunnel, struct span bytes)
         refuse(tunnel, REASON_BAD_REQUEST);
     else if (reach == REACH_DENIED && client->port && !could_be_http(bytes))
         relay_other_protocol(leave(tunnel));
-    else if (span_starts(bytes, h2_preface) || !span_starts(h2_preface, bytes))
-        serve(tunnel, span_starts(bytes, h2_preface));
+    else if (opening_of(bytes) != OPENING_UNCLEAR)
+        serve(tunnel, opening_of(bytes) == OPENING_H2);
 }
 
 static size_t on_first_bytes(void *owner, struct span bytes)

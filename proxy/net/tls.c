@@ -23,8 +23,37 @@ void tls_configure(struct tls *tls, struct span leaf_key, struct span extra_root
     tls->to_origins = NULL;
 }
 
+STACK_OF(X509) * tls_parse_chain(struct span der)
+{
+    STACK_OF(X509) *chain = der.len ? must(sk_X509_new_null()) : NULL;
+
+    while (der.len) {
+        const unsigned char *at = (const unsigned char *)der.ptr;
+        X509 *certificate = d2i_X509(NULL, &at, (long)der.len);
+
+        if (!certificate || !sk_X509_push(chain, certificate)) {
+            X509_free(certificate);
+            sk_X509_pop_free(chain, X509_free);
+            return NULL;
+        }
+        der = span_skip(der, (size_t)((const char *)at - der.ptr));
+    }
+    return chain;
+}
+
+void tls_configure_gateway(struct tls *tls, struct span chain, struct span key)
+{
+    const unsigned char *at = (const unsigned char *)key.ptr;
+
+    sk_X509_pop_free(tls->gateway_chain, X509_free);
+    EVP_PKEY_free(tls->gateway_key);
+    tls->gateway_chain = tls_parse_chain(chain);
+    tls->gateway_key = key.len ? d2i_AutoPrivateKey(NULL, &at, (long)key.len) : NULL;
+}
+
 void tls_free(struct tls *tls)
 {
+    tls_configure_gateway(tls, SPAN(""), SPAN(""));
     SSL_CTX_free(tls->to_clients);
     SSL_CTX_free(tls->to_origins);
     EVP_PKEY_free(tls->key);
@@ -91,6 +120,20 @@ static bool start(struct tls *tls, struct conn *conn, SSL *ssl, bool ready)
     return ready;
 }
 
+static bool accept_as(struct tls *tls, struct conn *conn, SSL *ssl, STACK_OF(X509) * chain,
+                      EVP_PKEY *key, struct span binding)
+{
+    bool ready = chain && key &&
+                 SSL_set_session_id_context(ssl, (const unsigned char *)binding.ptr,
+                                            (unsigned)binding.len) &&
+                 SSL_use_cert_and_key(ssl, sk_X509_value(chain, 0), key, NULL, 1);
+
+    for (int i = 1; ready && i < sk_X509_num(chain); i++)
+        ready = SSL_add1_chain_cert(ssl, sk_X509_value(chain, i));
+    SSL_set_accept_state(ssl);
+    return start(tls, conn, ssl, ready);
+}
+
 bool tls_accept(struct tls *tls, struct conn *conn, STACK_OF(X509) * chain, const struct host *host,
                 uint32_t sandbox)
 {
@@ -100,14 +143,13 @@ bool tls_accept(struct tls *tls, struct conn *conn, STACK_OF(X509) * chain, cons
     memcpy(binding, &sandbox, sizeof sandbox);
     crypto_generichash(binding + sizeof sandbox, sizeof binding - sizeof sandbox,
                        (const unsigned char *)host->text, host->len, NULL, 0);
-    SSL_set_accept_state(ssl);
+    return accept_as(tls, conn, ssl, chain, tls->key, span_at(binding, sizeof binding));
+}
 
-    bool ready = tls->key && SSL_set_session_id_context(ssl, binding, sizeof binding) &&
-                 SSL_use_cert_and_key(ssl, sk_X509_value(chain, 0), tls->key, NULL, 1);
-
-    for (int i = 1; ready && i < sk_X509_num(chain); i++)
-        ready = SSL_add1_chain_cert(ssl, sk_X509_value(chain, i));
-    return start(tls, conn, ssl, ready);
+bool tls_accept_as_gateway(struct tls *tls, struct conn *conn)
+{
+    return accept_as(tls, conn, must(SSL_new(client_context(tls))), tls->gateway_chain,
+                     tls->gateway_key, SPAN("gateway"));
 }
 
 static SSL_CTX *origin_context(struct tls *tls)

@@ -15,11 +15,20 @@ struct tls {
     struct buffer extra_roots;
     SSL_CTX *to_clients, *to_origins;
     EVP_PKEY *key;
+    STACK_OF(X509) * gateway_chain;
+    EVP_PKEY *gateway_key;
 };
 
 /* Open connections keep what they have. */
 void tls_configure(struct tls *tls, struct span leaf_key, struct span extra_roots);
+void tls_configure_gateway(struct tls *tls, struct span chain, struct span key);
 void tls_free(struct tls *tls);
+
+/* From DER certificates back to back; NULL if there is none, or a broken one. */
+STACK_OF(X509) * tls_parse_chain(struct span der);
+
+/* Starts the handshake with the operator's certificate. */
+bool tls_accept_as_gateway(struct tls *tls, struct conn *conn);
 
 /* Starts the handshake as `host`, whose `chain` has the leaf first. A session resumes only for the
  * same host and sandbox. */

@@ -293,7 +293,7 @@ static void test_bad_fields_are_refused_without_being_repeated(void **state)
         {"auth", "query:key=hunter2"},
         {"prefix", "hunter2 "},
         {"type", "kerberos"},
-        {"api", "openai"},
+        {"api", "opnai"},
         {"cleartext", "hunter2"},
     };
     struct error err = {0};

@@ -1,0 +1,216 @@
+#include "proxy/ingress/gateway.h"
+
+#include "proxy/exchange.h"
+#include "proxy/filters/filter.h"
+#include "proxy/filters/key_places.h"
+#include "proxy/worker.h"
+
+#include <stdlib.h>
+
+/* One request, between the codec and its exchange. A load balancer mixes many people's requests on
+ * one connection, so each request is a client of its own. */
+struct visit {
+    struct filter filter;
+    struct client *guest;
+    struct head head;
+    struct arena arena;
+};
+
+static struct span token_in(struct span text)
+{
+    struct span rest = span_skip(text, span_find(text, SPAN(TOKEN_TAG)));
+    size_t n = 0;
+
+    while (n < rest.len && (ascii_is_alnum(rest.ptr[n]) || span_has(SPAN("-_"), rest.ptr[n])))
+        n++;
+    return span_take(rest, n);
+}
+
+/* A token needs no escaping anywhere, so it is found as it was issued. */
+static struct span find_token(const struct head *head)
+{
+    struct span path, query, name, value, token = {0};
+
+    for (size_t i = 0; i < head->fields.count && !token.len; i++) {
+        const struct field *field = &head->fields.items[i];
+
+        if (is_key_header(field->name) ||
+            span_eq_nocase(field->name, SPAN("sec-websocket-protocol")))
+            token = token_in(field->value);
+    }
+    span_cut(head->target, '?', &path, &query);
+    for (struct span pair; !token.len && span_next(&query, '&', &pair);)
+        if (span_cut(pair, '=', &name, &value) && is_key_parameter(name))
+            token = token_in(value);
+    return token;
+}
+
+static struct span replaced(struct arena *arena, struct span text, struct span old, struct span new)
+{
+    struct buffer out = {0};
+    size_t at = span_find(text, old);
+
+    if (at == text.len)
+        return text;
+    for (; at < text.len; text = span_skip(text, at + old.len), at = span_find(text, old)) {
+        buffer_add(&out, span_take(text, at));
+        buffer_add(&out, new);
+    }
+    buffer_add(&out, text);
+    text = arena_copy(arena, buffer_span(&out));
+    buffer_free(&out);
+    return text;
+}
+
+/* Everywhere in the head, not only in key places, so that no token reaches the provider. */
+static void swap_token(struct head *head, struct span token, struct span placeholder)
+{
+    head->target = replaced(head->arena, head->target, token, placeholder);
+    for (size_t i = 0; i < head->fields.count; i++)
+        head->fields.items[i].value =
+            replaced(head->arena, head->fields.items[i].value, token, placeholder);
+}
+
+static const struct credential *served_as(const struct policy *policy, struct span name)
+{
+    for (size_t i = 0; i < policy_credential_count(policy); i++) {
+        const struct credential *credential = policy_credential(policy, i);
+
+        if (span_eq(name, span_of(credential->name)) && credential->api != API_NONE)
+            return credential;
+    }
+    return NULL;
+}
+
+/* The upstream comes from the credential alone: whatever host the request names is dropped. */
+static const char *aim(struct head *head, const struct grant *grant, struct span token)
+{
+    struct span rest = span_skip(head->target, 1);
+    struct span name = span_take(rest, size_min(span_index(rest, '/'), span_index(rest, '?')));
+    const struct credential *credential = served_as(grant->policy, name);
+    char authority[AUTHORITY_SIZE];
+    struct host host;
+
+    if (!credential)
+        return "the path must start with the name of a credential that this sandbox's policy uses "
+               "and that has an `api`; `keysluice env --via gateway` prints the URLs";
+
+    const struct host_pattern *first = &credential->hosts[0];
+
+    if (!host_parse(span_of(first->text), &host))
+        return "the credential's first host is a pattern, so it names no upstream";
+    rest = span_skip(rest, name.len);
+    head->target = span_starts(rest, SPAN("/"))
+                       ? rest
+                       : arena_join(head->arena, (struct span[]){SPAN("/"), rest}, 2);
+    head->scheme = credential->cleartext && first->port != 443 ? SCHEME_HTTP : SCHEME_HTTPS;
+    head->authority = arena_copy(
+        head->arena,
+        span_of(authority_format(&host, first->port == 443 ? 0 : first->port, authority)));
+    head->host = (struct span){0};
+    swap_token(head, token, grant->keys[credential->index].placeholder);
+    return NULL;
+}
+
+static struct fault translate(struct visit *visit)
+{
+    struct span token = find_token(&visit->head);
+    struct fault fault = {.reason = client_identify(visit->guest, NULL, &token)};
+
+    if (fault.reason == REASON_UNKNOWN_SANDBOX) {
+        fault.status = 401;
+        fault.detail = "the API key must be a sandbox's token that has neither expired nor been "
+                       "revoked; `keysluice sandbox token` prints one";
+    } else if (fault.reason == REASON_OK) {
+        fault.detail = aim(&visit->head, &visit->guest->sandbox->grant, token);
+        fault.reason = fault.detail ? REASON_CREDENTIAL_NOT_ALLOWED : REASON_OK;
+    }
+    return fault;
+}
+
+static void on_request_head(struct stream *stream, struct head *head)
+{
+    struct visit *visit = CONTAINER_OF(stream, struct visit, filter.client_side);
+
+    (void)head;
+    stream_send_head(&visit->filter.origin_side, &visit->head);
+}
+
+static void on_request_abort(struct stream *stream, const struct fault *fault)
+{
+    stream_send_abort(&filter_of_client_side(stream)->origin_side, fault);
+}
+
+static void release(struct filter *filter)
+{
+    struct visit *visit = CONTAINER_OF(filter, struct visit, filter);
+
+    client_free_guest(visit->guest);
+    arena_free(&visit->arena);
+    free(visit);
+}
+
+static void on_request(struct service *service, struct stream *stream, const struct head *head)
+{
+    static const struct stream_ops requests = {
+        .head = on_request_head,
+        .data = pass_request_data,
+        .end = pass_request_end,
+        .consumed = pass_response_consumed,
+        .abort = on_request_abort,
+        .close = pass_client_close,
+    };
+    struct client *client = CONTAINER_OF(service, struct client, service);
+
+    if (!head) {
+        exchange_open(client, stream, NULL);
+        return;
+    }
+
+    struct visit *visit = xcalloc(1, sizeof *visit);
+
+    visit->guest = client_new_guest(client);
+    visit->head = head_copy(head, &visit->arena);
+    visit->filter.release = release;
+
+    struct fault fault = translate(visit);
+
+    exchange_open(
+        visit->guest,
+        filter_prepend(&visit->filter, stream, &client->worker->loop, &requests, &pass_responses),
+        fault.reason == REASON_OK ? NULL : &fault);
+}
+
+static void serve(struct client *client, bool h2)
+{
+    client->speaks_h2 = h2;
+    client->service.on_request = on_request;
+    (h2 ? h2_serve : h1_serve)(client->conn, &client->service);
+}
+
+static void on_secured(void *client)
+{
+    serve(client, tls_chose_h2(((struct client *)client)->conn));
+}
+
+static size_t on_first_bytes(void *client, struct span bytes)
+{
+    enum opening opening = opening_of(bytes);
+
+    if (opening != OPENING_UNCLEAR)
+        serve(client, opening == OPENING_H2);
+    return 0;
+}
+
+void gateway_take(struct client *client, bool secure)
+{
+    static const struct conn_handler plain = {.on_data = on_first_bytes,
+                                              .on_failure = client_on_failure};
+    static const struct conn_handler handshake = {.on_secured = on_secured,
+                                                  .on_failure = client_on_failure};
+
+    if (secure && !tls_accept_as_gateway(&client->worker->tls, client->conn))
+        conn_close(client->conn, CLOSE_RESET);
+    else
+        client_expect(client, secure ? &handshake : &plain);
+}
