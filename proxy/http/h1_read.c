@@ -157,6 +157,19 @@ static const char *read_framing(struct h1_reader *reader, struct span version)
     return problem;
 }
 
+/* llhttp refuses methods that it has not heard of, and only CONNECT changes how a request is read.
+ * So it is shown another in place of any in capitals. Returns what it has yet to see. */
+static struct span stand_in_for_method(llhttp_t *parser, struct span text)
+{
+    static const struct span stand_in = SPAN_INIT("GET");
+    size_t len = strspn(text.ptr, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_");
+
+    if (len == 0 || span_starts(text, SPAN("CONNECT ")))
+        return text;
+    llhttp_execute(parser, stand_in.ptr, stand_in.len);
+    return span_skip(text, len);
+}
+
 static enum h1_result read_head(struct h1_reader *reader, llhttp_type_t type, struct span *input,
                                 struct span *first_line)
 {
@@ -171,6 +184,8 @@ static enum h1_result read_head(struct h1_reader *reader, llhttp_type_t type, st
     *first_line = span_take(text, span_index(text, '\r'));
     reader->head.arena = &reader->arena;
     llhttp_init(&reader->parser, type, &callbacks);
+    if (type == HTTP_REQUEST)
+        text = stand_in_for_method(&reader->parser, text);
 
     llhttp_errno_t error = llhttp_execute(&reader->parser, text.ptr, text.len);
     bool paused = error == HPE_PAUSED || error == HPE_PAUSED_UPGRADE;
