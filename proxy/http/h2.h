@@ -92,6 +92,7 @@ struct h2_session {
     nghttp2_session *nghttp2;
     struct link streams, due;
     size_t joined;
+    int64_t heard_ms; /* when bytes last came, in steady time */
     struct task turn, release;
 
     /* Field blocks cannot interleave, so one at most is arriving. */

@@ -1,10 +1,12 @@
 /* proxy/http/h2_carrier.c: HTTP/2, facing an origin. */
 #include "proxy/http/h2.h"
 
+#include "base/clock.h"
+
 #include <stdio.h>
 
 enum {
-    MOST_INTERIM_HEADS = 1000, /* they are outside flow control */
+    SUSPECT_SILENCE_MS = 1000,
 };
 
 struct h2_carrier {
@@ -16,7 +18,7 @@ struct h2_carrier {
 
 struct h2_fetch {
     struct h2_stream stream;
-    unsigned interim_heads;
+    int64_t opened_ms;
     bool is_head, reuses, answered;
 };
 
@@ -79,9 +81,24 @@ static void withdraw(struct h2_stream *stream)
     on_change(stream->session);
 }
 
+/* Given up after a long wait in which nothing came on any stream: the connection may be dead, and
+ * would swallow each later request too. A ping could tell, but gRPC servers punish pings. */
+static bool waited_in_silence(struct h2_stream *stream)
+{
+    const struct h2_session *session = stream->session;
+    int64_t enough = (int64_t)size_min(SUSPECT_SILENCE_MS, session->limits->response_timeout / 2);
+    int64_t since = clock_steady_ms() - enough;
+
+    return !fetch_of(stream)->answered && fetch_of(stream)->opened_ms <= since &&
+           session->heard_ms <= since;
+}
+
 static void on_peer_closed(struct stream *base)
 {
-    withdraw(h2_stream_of(base));
+    struct h2_stream *stream = h2_stream_of(base);
+
+    carrier_of(stream->session)->retiring |= stream->joined && waited_in_silence(stream);
+    withdraw(stream);
 }
 
 static void fail_fetch(struct h2_stream *stream, const struct fault *fault)
@@ -154,8 +171,6 @@ static void on_head(struct h2_stream *stream, struct h2_block *block, bool ends)
         h2_block_as_response(block, fetch->is_head ? SPAN("HEAD") : SPAN("GET"), ends);
 
     fetch->answered = carrier_of(stream->session)->has_answered = true;
-    if (!problem && head_is_interim(head) && ++fetch->interim_heads > MOST_INTERIM_HEADS)
-        problem = "there are too many interim responses";
     if (problem) {
         on_malformed(stream, problem, block->too_large);
         return;
@@ -216,6 +231,7 @@ static void open_stream(struct carrier *base, struct stream *peer)
     struct h2_stream *stream = h2_stream_new(&carrier->session, &ops, sizeof(struct h2_fetch));
 
     fetch_of(stream)->reuses = carrier->has_answered;
+    fetch_of(stream)->opened_ms = clock_steady_ms();
     stream_join(&stream->stream, peer);
     h2_stream_enter(stream);
     on_change(&carrier->session);

@@ -1,6 +1,8 @@
 /* proxy/http/h2_session.c: an HTTP/2 connection: its bytes, timeouts, limits and end. */
 #include "proxy/http/h2.h"
 
+#include "base/clock.h"
+
 #include <malloc.h>
 #include <stdlib.h>
 
@@ -102,7 +104,12 @@ static enum h2_wait awaited(const struct h2_session *session)
 {
     if (!session->greeted || session->block_owner)
         return H2_WAIT_HEAD;
-    return session->joined ? H2_WAIT_NOTHING : H2_WAIT_IDLE;
+
+    /* The tail of a response outlives its exchange, until the client has room for it. */
+    bool busy =
+        session->role->faces_client ? !list_is_empty(&session->streams) : session->joined > 0;
+
+    return busy ? H2_WAIT_NOTHING : H2_WAIT_IDLE;
 }
 
 static void update_timeout(struct h2_session *session)
@@ -229,6 +236,7 @@ static size_t on_data(void *owner, struct span bytes)
 {
     struct h2_session *session = owner;
 
+    session->heard_ms = clock_steady_ms();
     session->reading = true;
     ssize_t n = nghttp2_session_mem_recv(session->nghttp2, (const uint8_t *)bytes.ptr, bytes.len);
     session->reading = false;

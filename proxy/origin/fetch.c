@@ -8,6 +8,7 @@ enum {
     MAX_KEPT_FOR_RESEND = 64 << 10,
     SCOUT_WAIT_MS = 1000,
     SCOUTS_LOOKED_AT = 16,
+    MAX_INTERIM_HEADS = 100,
 };
 
 struct fetch {
@@ -33,6 +34,7 @@ struct fetch {
     /* Body bytes: taken by this connection, and reported to the client's side. */
     uint64_t taken, reported;
 
+    size_t interim_heads, interim_bytes;
     bool answered;
     struct timer patience;
     struct task task;
@@ -265,14 +267,26 @@ static const struct stream_ops client_side_ops = {
 
 /* ---- The response ---- */
 
+/* Heads are outside flow control, so they would pile up for a client that reads slowly. */
+static bool has_room_for_interim(struct fetch *fetch, const struct head *head)
+{
+    fetch->interim_bytes += head_size(head);
+    return ++fetch->interim_heads <= MAX_INTERIM_HEADS && fetch->interim_bytes <= STREAM_WINDOW;
+}
+
 static void on_response_head(struct stream *stream, struct head *head)
 {
     struct fetch *fetch = from_origin(stream);
 
     stop_keeping(fetch);
     fetch->answered = !head_is_interim(head);
-    if (fetch->answered)
+    if (fetch->answered) {
         timer_stop(&fetch->patience);
+    } else if (!has_room_for_interim(fetch, head)) {
+        give_up(fetch, &(struct fault){.reason = REASON_UPSTREAM_PROTOCOL,
+                                       .detail = "it sent too many interim responses"});
+        return;
+    }
     stream_send_head(&fetch->client_side, head);
 }
 
