@@ -77,7 +77,7 @@ static void forget_coding(struct head *head)
         tag->value = arena_join(head->arena, (struct span[]){SPAN("W/"), tag->value}, 2);
     fields_remove(&head->fields, SPAN("content-encoding"));
     fields_remove(&head->fields, SPAN("accept-ranges"));
-    if (head->status == 206 && fields_remove(&head->fields, SPAN("content-range"))) {
+    if (range_is_of_bytes(head) && fields_remove(&head->fields, SPAN("content-range"))) {
         head->status = 200; /* it is the whole, or it would not have been decoded */
         head->phrase = SPAN("OK");
     }

@@ -52,6 +52,11 @@ void digests_remove(struct fields *fields)
 
 /* ---- Parsing ---- */
 
+static bool counts_bytes(struct span range)
+{
+    return span_starts_nocase(range, SPAN("bytes"));
+}
+
 static bool parse_wanted(struct span text, struct wanted *wanted)
 {
     struct span first, last;
@@ -79,11 +84,19 @@ static bool parse_part(const struct head *head, struct part *part)
            (span_eq(total, SPAN("*")) || span_to_number(total, UNBOUNDED, &part->total));
 }
 
+bool range_is_of_bytes(const struct head *response)
+{
+    return response->status == 206 &&
+           (counts_bytes(fields_value(&response->fields, SPAN("content-range"))) ||
+            span_starts_nocase(fields_value(&response->fields, SPAN("content-type")),
+                               SPAN("multipart/byteranges")));
+}
+
 bool range_is_whole(const struct head *response)
 {
     struct part part;
 
-    return response->status != 206 ||
+    return !range_is_of_bytes(response) ||
            (parse_part(response, &part) && part.first == 0 && part.last + 1 == part.total);
 }
 
@@ -111,7 +124,8 @@ static const char *widened(const struct wanted *wanted, struct arena *arena)
     return arena_format(arena, "bytes=%" PRIu64 "-%" PRIu64, first, wanted->last + RANGE_MARGIN);
 }
 
-/* Several ranges, or one that is not understood, are dropped, as any server may (section 14.2). */
+/* Several ranges of bytes, or one that is not understood, are dropped, as any server may
+ * (section 14.2). */
 static void on_request_head(struct stream *stream, struct head *head)
 {
     struct range *range = CONTAINER_OF(stream, struct range, filter.client_side);
@@ -119,8 +133,8 @@ static void on_request_head(struct stream *stream, struct head *head)
     for (size_t i = 0; i < COUNT_OF(range_names); i++) {
         struct span value = fields_value(&head->fields, range_names[i]);
 
-        if (fields_remove(&head->fields, range_names[i]) == 1 && range->name.len == 0 &&
-            parse_wanted(value, &range->wanted)) {
+        if (counts_bytes(value) && fields_remove(&head->fields, range_names[i]) == 1 &&
+            range->name.len == 0 && parse_wanted(value, &range->wanted)) {
             range->name = range_names[i];
             fields_add(&head->fields, head->arena, range->name,
                        span_of(widened(&range->wanted, head->arena)));
@@ -174,7 +188,7 @@ static void on_response_head(struct stream *stream, struct head *head)
 {
     struct range *range = from_origin(stream);
 
-    if (head->status == 206 && (range->name.len == 0 || !narrow(range, head)))
+    if (range->name.len ? head->status == 206 && !narrow(range, head) : range_is_of_bytes(head))
         filter_fail(&range->filter,
                     &(struct fault){.reason = REASON_UPSTREAM_PROTOCOL,
                                     .detail = "it sent a range that was not asked for"});

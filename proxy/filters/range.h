@@ -14,7 +14,10 @@ enum {
 struct stream *range_append(struct stream *tail, struct passage *passage,
                             const struct head *request);
 
-/* Whether a response has the whole representation, as a 206 may too. */
+/* Whether it is a 206 that counts bytes. Some APIs page their lists with other units. */
+bool range_is_of_bytes(const struct head *response);
+
+/* Whether a response's body is a whole one, as that of a 206 may be too. */
 bool range_is_whole(const struct head *response);
 
 /* Removes the checksums of a body that is not sent as it came. */

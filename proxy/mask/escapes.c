@@ -85,44 +85,82 @@ size_t escape_find_portably(enum escape escape, struct span text, bool tokens_on
 
 #ifdef __x86_64__
 
-AVX2 static inline uint32_t places_of(char c, __m256i bytes)
+enum {
+    BLOCK = 2 * LANES,
+};
+
+AVX2 static inline uint64_t bits_of(__m256i first, __m256i second)
 {
-    return (uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(c)));
+    return (uint32_t)_mm256_movemask_epi8(first) | (uint64_t)(uint32_t)_mm256_movemask_epi8(second)
+                                                       << LANES;
 }
 
-/* Of a block whose gaps are the high bits, after one whose gaps are the low: the places that have
- * a gap 2 to 32 bytes before them, and so cannot end a wrapped line. */
-static inline uint32_t places_after(uint64_t gaps)
+AVX2 static inline __m256i load(const char *bytes)
+{
+    return _mm256_loadu_si256((const void *)bytes);
+}
+
+AVX2 static inline uint64_t places_of(char c, const char *block)
+{
+    __m256i all = _mm256_set1_epi8(c);
+
+    return bits_of(_mm256_cmpeq_epi8(load(block), all),
+                   _mm256_cmpeq_epi8(load(block + LANES), all));
+}
+
+/* Spaces, quotes, control characters and others that are in no base64. */
+AVX2 static inline uint64_t gaps_in(const char *block)
+{
+    __m256i least = _mm256_set1_epi8('+');
+
+    return bits_of(_mm256_cmpgt_epi8(least, load(block)),
+                   _mm256_cmpgt_epi8(least, load(block + LANES)));
+}
+
+/* The places that have a gap 2 to 33 bytes before them, and so cannot end a wrapped line.
+ * `earlier` has the gaps of the block before. */
+static inline uint64_t places_after(uint64_t gaps, uint64_t earlier)
 {
     gaps |= gaps << 1;
     gaps |= gaps << 2;
     gaps |= gaps << 4;
     gaps |= gaps << 8;
-    gaps |= gaps << 15;
-    return (uint32_t)(gaps >> (LANES - 2));
+    gaps |= gaps << 16;
+    return gaps << 2 | (uint64_t)UINT32_MAX >> __builtin_clzll(earlier << 1 | 1);
 }
 
-/* Text is full of line ends and of \n and \", and hardly any is worth a branch. */
-AVX2 static size_t find_with_avx2(enum escape escape, struct span text, bool tokens_only)
+/* Moves `at` to the next block with marks that are worth a closer look, and returns their places.
+ * Text is full of line ends and of \n and \", and a branch for each would cost the most time. */
+AVX2 static uint64_t next_likely(enum escape escape, struct span text, size_t *at)
+{
+    const char mark = marks[escape];
+    size_t i = *at;
+    uint64_t earlier = i >= BLOCK && i < text.len ? gaps_in(text.ptr + i - BLOCK) : 0, likely = 0;
+
+    for (; i + BLOCK < text.len; i += BLOCK) {
+        const char *block = text.ptr + i;
+        uint64_t gaps = gaps_in(block);
+
+        likely = ~places_after(gaps, earlier);
+        if (escape == ESCAPE_JSON)
+            likely |= places_of('/', block + 1) | places_of('u', block + 1);
+        likely &= places_of(mark, block);
+        if (likely)
+            break;
+        earlier = gaps;
+    }
+    *at = i;
+    return likely;
+}
+
+static size_t find_with_avx2(enum escape escape, struct span text, bool tokens_only)
 {
     size_t at = span_index(text, marks[escape]);
-    uint64_t gaps = 0;
 
-    for (; at + LANES < text.len; at += LANES) {
-        __m256i bytes = _mm256_loadu_si256((const void *)(text.ptr + at));
-        __m256i next = _mm256_loadu_si256((const void *)(text.ptr + at + 1));
-        __m256i below_digits = _mm256_cmpgt_epi8(_mm256_set1_epi8('+'), bytes);
-
-        gaps = gaps >> LANES | (uint64_t)(uint32_t)_mm256_movemask_epi8(below_digits) << LANES;
-
-        uint32_t likely = ~places_after(gaps);
-
-        if (escape == ESCAPE_JSON)
-            likely |= places_of('/', next) | places_of('u', next);
-        for (likely &= places_of(marks[escape], bytes); likely; likely &= likely - 1)
-            if (matters(escape, text, at + (size_t)__builtin_ctz(likely), tokens_only))
-                return at + (size_t)__builtin_ctz(likely);
-    }
+    for (uint64_t likely; (likely = next_likely(escape, text, &at)); at += BLOCK)
+        for (; likely; likely &= likely - 1)
+            if (matters(escape, text, at + (size_t)__builtin_ctzll(likely), tokens_only))
+                return at + (size_t)__builtin_ctzll(likely);
     return find_from(escape, text, at, tokens_only);
 }
 
@@ -215,19 +253,22 @@ static struct unit unit_at(enum escape escape, struct span text)
 
 size_t escape_decode(enum escape escape, struct span text, char *out, uint32_t *sources)
 {
-    char mark = marks[escape], other_mark = (char)(escape == ESCAPE_WRAP ? '\r' : mark);
     size_t len = 0;
 
     for (size_t at = 0; at < text.len;) {
-        char c = text.ptr[at];
-        struct unit unit;
+        size_t plain = span_index(span_skip(text, at), marks[escape]);
 
-        if ((c != mark && c != other_mark) ||
-            (unit = unit_at(escape, span_skip(text, at))).size == 0) {
-            out[len] = c;
+        plain -= escape == ESCAPE_WRAP && plain && text.ptr[at + plain - 1] == '\r';
+        memcpy(out + len, text.ptr + at, plain);
+        for (; plain; plain--)
             sources[len++] = (uint32_t)at++;
-            continue;
-        }
+        if (at == text.len)
+            break;
+
+        struct unit unit = unit_at(escape, span_skip(text, at));
+
+        if (unit.size == 0)
+            unit = (struct unit){1, 1, {text.ptr[at]}};
         for (size_t i = 0; i < unit.len; i++) {
             out[len] = unit.bytes[i];
             sources[len++] = (uint32_t)at;

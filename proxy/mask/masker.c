@@ -1,5 +1,9 @@
 #include "proxy/mask/masker.h"
 
+enum {
+    SMALL_PIECE = 256,
+};
+
 static const struct matcher *newer(const struct quarry *quarry)
 {
     return *quarry->current == quarry->first ? NULL : *quarry->current;
@@ -25,16 +29,18 @@ void masker_free(struct masker *masker)
 /* One piece on its way through. */
 struct pass {
     struct masker *masker;
-    struct span text; /* what was seen before, and then `fresh` */
     struct span fresh;
     bool moved; /* `fresh` has joined what is held, where it can be changed */
+
+    struct span text; /* being searched: it ends within `fresh` */
+    size_t beyond;    /* how much of `fresh` comes after it */
 };
 
 static void on_hit(void *argument, struct span hit)
 {
     struct pass *pass = argument;
     struct buffer *held = &pass->masker->held;
-    size_t after = (size_t)(pass->text.ptr + pass->text.len - (hit.ptr + hit.len));
+    size_t after = pass->beyond + (size_t)(pass->text.ptr + pass->text.len - (hit.ptr + hit.len));
 
     if (after >= pass->fresh.len)
         return; /* it was found in an earlier piece */
@@ -45,6 +51,46 @@ static void on_hit(void *argument, struct span hit)
     size_t len = size_min(hit.len, buffer_len(held) - after);
 
     pass->masker->quarry->hits += star_out(held->data + held->end - after - len, len);
+}
+
+static void search(struct pass *pass, struct span text, size_t beyond)
+{
+    pass->text = text;
+    pass->beyond = beyond;
+    matcher_find(pass->masker->quarry->first, text, on_hit, pass);
+    matcher_find(newer(pass->masker->quarry), text, on_hit, pass);
+}
+
+static size_t longer(size_t (*measure)(const struct matcher *, struct span),
+                     const struct quarry *quarry, struct span text)
+{
+    return size_max(measure(quarry->first, text), measure(newer(quarry), text));
+}
+
+/* Of a large piece only the start is copied, to be searched together with what came before. */
+static void search_and_remember(struct pass *pass)
+{
+    const struct quarry *quarry = pass->masker->quarry;
+    struct buffer *seen = &pass->masker->seen;
+    struct span fresh = pass->fresh;
+    size_t overlap = longer(matcher_overlap, quarry, fresh);
+
+    if (buffer_len(seen)) {
+        size_t joined = overlap == fresh.len || fresh.len < SMALL_PIECE
+                            ? fresh.len
+                            : longer(matcher_reach, quarry, fresh);
+
+        buffer_add(seen, span_take(fresh, joined));
+        search(pass, buffer_span(seen), fresh.len - joined);
+        if (joined == fresh.len) {
+            buffer_drop(seen,
+                        buffer_len(seen) - longer(matcher_overlap, quarry, buffer_span(seen)));
+            return;
+        }
+        buffer_clear(seen);
+    }
+    search(pass, fresh, 0);
+    buffer_add(seen, span_skip(fresh, fresh.len - overlap));
 }
 
 /* Events, lines, JSON values and tags end in one of these. */
@@ -68,32 +114,16 @@ static void release(struct masker *masker, size_t len)
     buffer_drop(&masker->held, len);
 }
 
-static void remember(struct masker *masker, struct span text)
-{
-    const struct quarry *quarry = masker->quarry;
-    size_t len =
-        size_max(matcher_overlap(quarry->first, text), matcher_overlap(newer(quarry), text));
-
-    if (buffer_len(&masker->seen))
-        buffer_drop(&masker->seen, text.len - len);
-    else
-        buffer_add(&masker->seen, span_skip(text, text.len - len));
-}
-
 void masker_feed(struct masker *masker, struct span bytes)
 {
-    struct pass pass = {masker, .text = bytes, .fresh = bytes};
+    struct pass pass = {masker, .fresh = bytes};
     size_t keep = open_run(bytes);
 
     if (bytes.len == 0)
         return;
     if (keep == bytes.len)
         keep = size_min(keep + masker_held(masker), MAX_HELD);
-    if (buffer_len(&masker->seen) && buffer_add(&masker->seen, bytes))
-        pass.text = buffer_span(&masker->seen);
-    matcher_find(masker->quarry->first, pass.text, on_hit, &pass);
-    matcher_find(newer(masker->quarry), pass.text, on_hit, &pass);
-    remember(masker, pass.text);
+    search_and_remember(&pass);
 
     if (!pass.moved && keep < bytes.len) { /* the usual case, in which most is never copied */
         masker_flush(masker);

@@ -271,12 +271,33 @@ bool matcher_finds(const struct matcher *matcher, struct span text)
     return found;
 }
 
+/* With room for the line before it, by which a wrap is known. */
+static size_t longest_spelling(const struct matcher *matcher)
+{
+    return matcher->longest * MAX_EXPANSION + SHORTEST_WRAPPED_LINE;
+}
+
+size_t matcher_reach(const struct matcher *matcher, struct span text)
+{
+    if (!matcher)
+        return 0;
+
+    struct span first = span_take(text, longest_spelling(matcher));
+    size_t line_end = matcher->tokens_only ? span_index(first, '\n') : first.len;
+
+    /* An earlier line end may be a wrap for all that can be seen here. */
+    while (line_end < first.len &&
+           (line_end <= SHORTEST_WRAPPED_LINE || line_is_wrapped(text, line_end)))
+        line_end += 1 + span_index(span_skip(first, line_end + 1), '\n');
+    return line_end;
+}
+
 size_t matcher_overlap(const struct matcher *matcher, struct span text)
 {
     if (!matcher)
         return 0;
 
-    size_t most = size_min(text.len, matcher->longest * MAX_EXPANSION + SHORTEST_WRAPPED_LINE);
+    size_t most = size_min(text.len, longest_spelling(matcher));
     const char *last = text.ptr + text.len - most;
     const char *line_end = matcher->tokens_only && most ? memrchr(last, '\n', most) : NULL;
 

@@ -38,5 +38,7 @@ bool star_out(char *bytes, size_t len);
 /* Points `text` at a starred copy if it has a secret, and returns how many it had. */
 size_t matcher_mask(const struct matcher *matcher, struct span *text, struct arena *arena);
 
-/* How many of the last bytes of `text` must be searched again together with what follows. */
+/* How many of the first bytes of `text` a spelling that began before it can reach; and how many of
+ * its last bytes can begin one that goes on. */
+size_t matcher_reach(const struct matcher *matcher, struct span text);
 size_t matcher_overlap(const struct matcher *matcher, struct span text);

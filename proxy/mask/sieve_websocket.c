@@ -248,6 +248,8 @@ static enum progress step(struct sieve *sieve, struct span *input)
     if (event != WS_MORE || input->len)
         return PROGRESS_BUSY;
     buffer_free(&ws->out); /* most connections are idle most of the time */
+    if (buffer_len(&ws->payload) == 0)
+        buffer_free(&ws->payload);
     return PROGRESS_HUNGRY;
 }
 
