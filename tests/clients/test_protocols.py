@@ -21,8 +21,8 @@ def test_ws(node_server, route, tools):
 
     result = route(use="billing").run("node", tools / "websocket.mjs", f"wss://{HOST}/live")
 
-    assert json.loads(result.stdout) == {
-        "greeting": "welcome", "echoed": True, "extensions": "permessage-deflate", "code": 4000}
+    assert json.loads(result.stdout) == {"greeting": "welcome " + "*" * len(KEY), "echoed": True,
+                                         "extensions": "permessage-deflate", "code": 4000}
 
 
 def test_grpc_js(node_server, route, tools):

@@ -171,7 +171,7 @@ static bool feed(struct sieve *sieve, struct span piece)
 static bool feed_split(struct trial *trial, struct sieve *sieve, bool with_pauses)
 {
     struct span rest = buffer_span(&trial->wire);
-    size_t longest = rest.len / 500 + ((size_t)1 << below(&trial->seed, 10));
+    size_t longest = rest.len / 500 + ((size_t)1 << below(&trial->seed, 13));
 
     for (size_t len; rest.len; rest = span_skip(rest, len)) {
         len = 1 + below(&trial->seed, longest);
@@ -315,6 +315,33 @@ static void test_damaged_input_fails_or_passes_but_never_hangs(void **state)
     assert_true(failures > 500);
 }
 
+static void test_wrapped_base64_is_found_across_any_split(void **state)
+{
+    struct matcher *matcher = matcher_new(&SPAN("sk-test-0123456789abcdefghij"), 1);
+    struct buffer content = {0}, base64 = {0}, text = {0};
+
+    (void)state;
+    for (int indent = 300; indent < 345; indent++) {
+        buffer_printf(&content, "%*ssk-test-0123456789abcdefghij%400s", indent, "", "");
+        text_base64_encode(&base64, buffer_span(&content));
+        for (struct span rest = buffer_span(&base64); rest.len; rest = span_skip(rest, 60))
+            buffer_printf(&text, "%.*s\n", SPAN_ARG(span_take(rest, 60)));
+        for (size_t split = 380; split < 520; split++) {
+            struct quarry quarry = {matcher, &matcher, 0};
+            struct masker masker = {.quarry = &quarry};
+
+            masker_feed(&masker, span_take(buffer_span(&text), split));
+            masker_feed(&masker, span_skip(buffer_span(&text), split));
+            assert_int_equal(quarry.hits, 1);
+            masker_free(&masker);
+        }
+        buffer_free(&content);
+        buffer_free(&base64);
+        buffer_free(&text);
+    }
+    matcher_release(matcher);
+}
+
 static size_t held_of(const char *secret, struct span text)
 {
     struct matcher *matcher = matcher_new(&(struct span){secret, strlen(secret)}, 1);
@@ -349,6 +376,7 @@ int main(void)
         cmocka_unit_test(test_without_a_secret_the_same_bytes_arrive),
         cmocka_unit_test(test_a_watch_stops_before_the_secret_is_out),
         cmocka_unit_test(test_damaged_input_fails_or_passes_but_never_hangs),
+        cmocka_unit_test(test_wrapped_base64_is_found_across_any_split),
         cmocka_unit_test(test_what_is_held_does_not_depend_on_the_secret),
     };
 

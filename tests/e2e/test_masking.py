@@ -1,0 +1,385 @@
+"""A host that echoes its key gives the sandbox stars, and everything else as it was."""
+
+import base64
+import gzip
+import hashlib
+import json
+import queue
+import random
+import zlib
+from urllib.parse import quote
+
+import pytest
+
+from support import KEY, TIMEOUT, Reply, assert_refusal
+from support.codings import (CLOSE, COMPRESS, COMPRESSED, FINAL, HANDSHAKE, PING, SWITCH, TEXT,
+                             flusher, frame, read_frame)
+
+API = "https://api.example.test"
+STARS = "*" * len(KEY)
+SECRET, MASK = KEY.encode(), STARS.encode()
+EVENTS = {"Content-Type": "text/event-stream"}
+MIB = 2**20
+
+
+@pytest.fixture
+def client(origin, serve):
+    return serve(use="billing", allow="other.example.test").client()
+
+
+def open_stream(origin, client, headers=()):
+    """Returns a queue whose items the origin sends, until None, and the pieces that arrive."""
+    outbox = queue.Queue()
+    origin.on("/stream", lambda _: Reply(iter(lambda: outbox.get(timeout=TIMEOUT), None),
+                                         headers=headers))
+    connection = client.connect(API)
+    connection.send("GET", "/stream")
+    return outbox, connection.pieces(connection.read_head())
+
+
+def take(pieces, count):
+    got = b""
+    while len(got) < count:
+        got += next(pieces)
+    return got
+
+
+def test_echoed_key_is_masked(origin, sandbox, home):
+    origin.on("/whoami", lambda request: request.headers["authorization"])
+
+    answer = sandbox(use="billing").curl(f"{API}/whoami")
+
+    assert origin.last.headers["authorization"] == f"Bearer {KEY}"
+    assert answer.body == f"Bearer {STARS}"
+    assert home.record(path="/whoami")["unmapped.masked"] == 1
+
+
+def test_trace_gets_no_key(origin, client):
+    assert_refusal(client.request("TRACE", API), "request-not-allowed")
+    assert origin.requests == []
+
+
+@pytest.mark.parametrize("protocol", ["http/1.1", "h2"])
+def test_every_part_of_a_response_is_masked(origin, client, home, protocol):
+    origin.on_raw("/", (f"HTTP/1.1 103 {KEY}\r\nLink: </{KEY}>\r\n\r\n"
+                        f"HTTP/1.1 401 Bad {KEY}\r\nX-Key: {KEY}\r\n{KEY}: 1\r\n"
+                        f"Transfer-Encoding: chunked\r\n\r\n{len(KEY):x}\r\n{KEY}\r\n"
+                        f"0\r\nX-Late: {KEY}\r\n\r\n").encode())
+    client.protocol = protocol
+
+    answer = client.get(API)
+
+    assert answer.interim[0].headers["link"] == f"</{STARS}>"
+    assert (answer.headers["x-key"], answer.headers[STARS]) == (STARS, "1")
+    assert (answer.status, answer.body, answer.trailers["x-late"]) == (401, STARS, STARS)
+    assert home.record(path="/")["unmapped.masked"] == 7
+
+
+def test_status_line_is_masked(origin, client):
+    origin.on_raw("/", f"HTTP/1.1 401 Bad {KEY}\r\nContent-Length: 0\r\n\r\n".encode())
+    connection = client.connect(API)
+
+    connection.send("GET", "/")
+
+    assert connection.wire.read_until(b"\r\n").startswith(b"HTTP/1.1 401 Bad " + MASK)
+
+
+def test_encoded_key_is_masked(origin, serve, home):
+    secret = 'p@ss/w+rd "é" 0123456789'
+    home.secret("billing", secret, host="api.example.test", auth="basic:ada")
+    spellings = [quote(secret, safe=""), json.dumps(secret)[1:-1].replace("/", "\\/"),
+                 secret.encode().hex(), secret.encode().hex().upper()]
+    origin.on("/", lambda request: "\n".join([*spellings, request.headers["authorization"]]))
+
+    *lines, login = serve(use="billing").client().get(API).body.split("\n")
+
+    assert lines == ["*" * len(spelling) for spelling in spellings]
+    assert login.rstrip("=")[:-1].rstrip("*") == "Basic " + base64.b64encode(b"ada:p").decode()[:6]
+
+
+def test_other_hosts_are_not_touched(origin, client):
+    origin.on("/", Reply(b"opaque", headers={"Content-Encoding": "lzma"}))
+
+    answer = client.get("https://other.example.test", {"Accept-Encoding": "lzma"})
+
+    assert (answer.body, origin.last.headers["accept-encoding"]) == ("opaque", "lzma")
+
+
+@pytest.mark.parametrize("value,warning", [("abc", "too short to mask ("),
+                                           ("password", "too short to mask safely"), (KEY, None)])
+def test_short_secret_draws_a_warning(home, value, warning):
+    said = home.run("secret", "set", "db", "--host", "api.example.test", input=value).stderr
+
+    assert warning in said if warning else "short" not in said
+
+
+# ---- Streams ----
+
+def test_key_split_into_single_bytes_is_masked(origin, client):
+    origin.on("/", lambda _: Reply(iter(f"data: {KEY}\n\n"), headers=EVENTS))
+
+    assert client.get(API).body == f"data: {STARS}\n\n"
+
+
+def test_after_a_pause_the_rest_of_the_key_is_still_masked(origin, client):
+    outbox, pieces = open_stream(origin, client)
+
+    outbox.put(SECRET[:9])
+    assert take(pieces, 9) == SECRET[:9]
+    outbox.put(SECRET[9:] + b"\n")
+    outbox.put(None)
+
+    assert b"".join(pieces) == MASK[9:] + b"\n"
+
+
+def test_each_event_arrives_whole_before_the_next_is_sent(origin, client):
+    for coding in ["identity", *COMPRESS]:
+        compress = bytes if coding == "identity" else flusher(coding)
+        outbox, pieces = open_stream(origin, client, {**EVENTS, "Content-Encoding": coding})
+
+        for event in (b"data: one\n\n", b"data: %s\n\n" % SECRET, b"data: three\n\n"):
+            outbox.put(compress(event))
+            assert next(pieces) == event.replace(SECRET, MASK), coding
+        outbox.put(None)
+
+
+def test_compressed_stream_of_another_type_streams_too(origin, client):
+    outbox, pieces = open_stream(origin, client, {"Content-Encoding": "gzip"})
+
+    outbox.put(flusher("gzip")(b"[%s]" % SECRET))
+
+    assert next(pieces) == b"[%s]" % MASK
+    outbox.put(None)
+    with pytest.raises(EOFError):  # The gzip stream has no end, and that must show.
+        next(pieces)
+
+
+def test_open_stream_masks_the_old_and_the_new_secret(origin, client, home):
+    outbox, pieces = open_stream(origin, client, EVENTS)
+    second, third = "the-second-value-0123456789", "the-third-value-01234567890"
+
+    home.secret("billing", second)
+    home.secret("billing", third)
+    outbox.put(f"data: {KEY} {third}\n\n")
+    outbox.put(None)
+
+    assert b"".join(pieces).decode() == f"data: {STARS} {'*' * len(third)}\n\n"
+
+
+# ---- Compression ----
+
+def test_compressed_body_is_masked_or_left_as_it_is(origin, client):
+    text = b"".join(b"line %d\n" % number for number in range(30000))
+    for coding, compress in {**COMPRESS, "gzip, zstd": lambda body: COMPRESS["zstd"](
+            gzip.compress(body))}.items():
+        headers = {"Content-Encoding": coding, "ETag": '"7"', "Content-MD5": "AA=="}
+        origin.on("/clean", Reply(clean_bytes := compress(text), headers=headers))
+        origin.on("/echo", Reply(compress(text + SECRET), headers=headers))
+
+        clean, echo = client.get(f"{API}/clean"), client.get(f"{API}/echo")
+
+        assert clean.content == clean_bytes, coding
+        assert dict(clean.headers) == {**headers, "Content-Length": str(len(clean_bytes))}
+        assert echo.content == text + MASK, coding
+        assert dict(echo.headers) == {"ETag": 'W/"7"', "Transfer-Encoding": "chunked"}
+
+
+def test_curl_reads_masked_and_untouched_bodies(origin, sandbox):
+    origin.on("*", lambda request: Reply(COMPRESS["br"](request.path.encode() + SECRET * (
+        request.path == "/echo")), headers={"Content-Encoding": "br"}))
+
+    said = sandbox(use="billing").run("curl", "-sS", "--compressed", f"{API}/echo", f"{API}/clean")
+
+    assert said.stdout == f"/echo{STARS}/clean"
+
+
+def test_large_stored_body_keeps_its_bytes_or_is_cut(origin, client, home):
+    noise = random.Random(1).randbytes(5 * MIB)
+    headers = {"Content-Encoding": "gzip"}
+    stored, leaky = gzip.compress(noise, 1), gzip.compress(noise + SECRET, 0)
+    origin.on("/clean", Reply(stored, headers=headers))
+    origin.on("/leaky", Reply(leaky, headers=headers))
+    origin.on("/chunked", Reply(iter([leaky]), headers=headers))
+
+    assert client.get(f"{API}/clean").content == stored
+    assert client.get(f"{API}/chunked").content == noise + MASK
+    connection, got = client.connect(API), []
+    connection.send("GET", "/leaky")
+    with pytest.raises(EOFError):
+        got.extend(connection.pieces(connection.read_head()))
+    assert SECRET[:8] not in b"".join(got)
+    assert home.record(path="/leaky")["unmapped.masked"] == 1
+
+
+def test_what_cannot_be_read_is_not_passed_on(origin, client):
+    for coding, body in [("lzma", SECRET), ("gzip", b"plain text"), ("gzip, gzip, gzip", b"x"),
+                         ("gzip", gzip.compress(b"cut")[:-4]),
+                         ("deflate", zlib.compress(b"a") + SECRET[:9])]:
+        origin.on("/", Reply(body, headers={"Content-Encoding": coding}))
+        assert_refusal(client.get(API), "upstream-protocol")
+
+
+def test_compressed_transfer_encoding_is_not_passed_on(origin, client):
+    origin.on("/", Reply(iter([gzip.compress(SECRET)]),
+                         headers={"Transfer-Encoding": "gzip, chunked"}))
+
+    assert_refusal(client.get(API), "upstream-protocol")
+
+
+def test_key_in_a_gzip_header_is_dropped(origin, client):
+    packed = gzip.compress(b"hello")
+    named = packed[:3] + b"\x08" + packed[4:10] + SECRET + b"\0" + packed[10:]
+    origin.on("/", Reply(named, headers={"Content-Encoding": "gzip"}))
+
+    assert client.get(API).content == b"hello"
+
+
+def test_origin_is_offered_only_what_can_be_read(origin, client):
+    for offer, sent in [("gzip,br;q=0.5", "gzip,br;q=0.5"), ("dcb, zstd, *", "zstd"),
+                        ("compress", "identity")]:
+        client.get(API, {"Accept-Encoding": offer})
+        assert origin.last.headers["accept-encoding"] == sent
+
+
+def test_bomb_costs_little_memory_and_stalls_nobody(origin, serve):
+    compress, zeros = flusher("zstd"), bytes(16 * MIB)
+    start, more = compress(SECRET + zeros), compress(zeros)
+    bomb = start + more * 4096  # 64 GiB
+    daemon = serve(use="billing")
+    client = daemon.client()
+    client.get(API)
+    before = daemon.peak_memory()
+    origin.on("/decoded", Reply(bomb, headers={"Content-Encoding": "zstd"}))
+    origin.on("/checked", Reply(flusher("zstd")(zeros) + more * 4096,
+                                headers={"Content-Encoding": "zstd"}))
+
+    checked, decoded = client.connect(API), client.connect(API)
+    checked.send("GET", "/checked")
+    decoded.send("GET", "/decoded")
+
+    assert take(decoded.pieces(decoded.read_head()), MIB).startswith(MASK + b"\0")
+    assert [client.get(API).body for _ in range(5)] == ["ok"] * 5
+    assert daemon.peak_memory() - before < 64 * MIB
+    checked.wire.reset()
+    decoded.wire.reset()
+
+
+def test_slow_reader_gets_all_of_a_body_whose_origin_has_gone(origin, client):
+    body = (b"x" * 9973 + SECRET) * 800
+    origin.on_raw("/", b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n%s"
+                  % (len(packed := gzip.compress(body)), packed))
+
+    got = client.get(API).content
+
+    assert hashlib.sha256(got).digest() == hashlib.sha256(body.replace(SECRET, MASK)).digest()
+
+
+# ---- Ranges ----
+
+FILE = b"a" * 20000 + SECRET + b"z" * 20000
+
+
+def serve_range(request):
+    if "range" not in request.headers:
+        return FILE
+    first, _, last = request.headers["range"].removeprefix("bytes=").partition("-")
+    part = range(len(FILE))[int(first):int(last or len(FILE)) + 1] if first else range(
+        len(FILE))[-int(last):]
+    return Reply(FILE[part.start:part.stop], 206,
+                 {"Content-Range": f"bytes {part.start}-{part.stop - 1}/{len(FILE)}"})
+
+
+def test_key_cannot_be_fetched_in_ranges(origin, client):
+    origin.on("/file", serve_range)
+    connection, masked, size = client.connect(API), FILE.replace(SECRET, MASK), len(FILE)
+    ranges = {f"{at}-{at + 6}": (at, at + 6) for at in range(19990, 20050, 7)}
+    ranges |= {"0-0": (0, 0), "20010-": (20010, size - 1), "-20005": (size - 20005, size - 1),
+               "0-": (0, size - 1), "40000-99999": (40000, size - 1), "-99999": (0, size - 1)}
+
+    for text, (first, last) in ranges.items():
+        answer = connection.get("/file", {"Range": f"bytes={text}"})
+        assert (answer.status, answer.content) == (206, masked[first:last + 1]), text
+        assert answer.headers["content-range"] == f"bytes {first}-{last}/{size}"
+
+    past = connection.get("/file", {"Range": f"bytes={size}-"})
+    assert (past.status, past.headers["content-range"], past.body) == (416, f"bytes */{size}", "")
+    several = connection.get("/file", {"Range": "bytes=20000-20010,20011-20040"})
+    assert (several.status, several.content) == (200, masked)
+
+
+def test_range_of_items_passes_unless_it_is_answered_in_bytes(origin, client):
+    origin.on("/rows", Reply(gzip.compress(SECRET), 206,
+                             {"Content-Range": "0-9/50", "Content-Encoding": "gzip"}))
+    origin.on("/file", Reply(SECRET[:10], 206, {"Content-Range": "bytes 0-9/50"}))
+
+    rows = client.get(f"{API}/rows", {"Range": "0-9"})
+
+    assert origin.last.headers["range"] == "0-9"
+    assert (rows.status, rows.headers["content-range"], rows.content) == (206, "0-9/50", MASK)
+    assert_refusal(client.get(f"{API}/file", {"Range": "items=0-9"}), "upstream-protocol")
+
+
+def test_part_of_a_compressed_body_is_refused(origin, client):
+    origin.on("/", Reply(b"\x00" * 10, 206,
+                         {"Content-Range": "bytes 0-9/99999", "Content-Encoding": "gzip"}))
+
+    assert_refusal(client.get(API, {"Range": "bytes=0-9"}), "upstream-protocol")
+
+
+# ---- WebSocket ----
+
+def open_socket(origin, client, frames, fields=b""):
+    origin.on_raw("/live", lambda _, wire: (wire.send(SWITCH + fields + b"\r\n" + frames),
+                                            wire.read_to_end()))
+    connection = client.connect(API)
+    offer = {"Sec-WebSocket-Extensions": "x-webkit-deflate-frame, permessage-deflate"}
+    return connection.get("/live", {**HANDSHAKE, **offer}), connection.wire
+
+
+def test_websocket_frames_keep_their_shape(origin, client, home):
+    def frames(key):
+        return (frame(TEXT, b"key " + key[:5]) + frame(FINAL | PING, key) + frame(0, b"")
+                + frame(FINAL, key[5:]) + frame(FINAL | CLOSE, b"\x03\xf0" + key))
+
+    _, wire = open_socket(origin, client, frames(SECRET))
+
+    assert wire.read(len(frames(MASK))) == frames(MASK)
+    wire.half_close()
+    assert home.record(path="/live")["unmapped.masked"] == 3
+
+
+def test_compressed_websocket_messages_are_masked(origin, client):
+    compress = flusher("messages")
+    clean, echo, later = (compress(text)[:-4] for text in (b"hello", SECRET, b"hello " + SECRET))
+    first = frame(FINAL | COMPRESSED | TEXT, clean)
+
+    _, wire = open_socket(
+        origin, client, first + frame(COMPRESSED | TEXT, echo[:9]) + frame(FINAL, echo[9:])
+        + frame(FINAL | COMPRESSED | TEXT, later),
+        b"Sec-WebSocket-Extensions: permessage-deflate\r\n")
+
+    assert origin.last.headers["sec-websocket-extensions"] == "permessage-deflate"
+    assert wire.read(len(first)) == first
+    assert read_frame(wire) == (FINAL | TEXT, MASK)
+    assert read_frame(wire) == (FINAL | TEXT, b"hello " + MASK)
+
+
+def test_large_compressed_websocket_message_arrives_in_fragments(origin, client):
+    text = b"x" * (3 * MIB) + SECRET
+    _, wire = open_socket(origin, client,
+                          frame(FINAL | COMPRESSED | TEXT, flusher("messages")(text)[:-4]))
+
+    frames = [read_frame(wire)]
+    while not frames[-1][0] & FINAL:
+        frames.append(read_frame(wire))
+
+    assert [first for first, _ in frames] == [TEXT, *[0] * (len(frames) - 2), FINAL]
+    assert b"".join(payload for _, payload in frames) == text.replace(SECRET, MASK)
+
+
+def test_unreadable_websocket_is_not_passed_on(origin, client):
+    answer, _ = open_socket(origin, client, b"", b"Sec-WebSocket-Extensions: x-rot13\r\n")
+    assert_refusal(answer, "upstream-protocol")
+
+    with pytest.raises((EOFError, OSError)):
+        open_socket(origin, client, frame(FINAL | 0x20 | TEXT, b"opaque"))[1].read(1)
