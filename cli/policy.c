@@ -132,6 +132,12 @@ static const struct flag explain_flags[] = {
     {0},
 };
 
+static const struct flag import_flags[] = {
+    {"from", "SYSTEM", "the file's format, where it is not told apart by itself", false},
+    {"any-program", NULL, "let any program use the rules that name binaries", false},
+    {0},
+};
+
 const struct command policy_commands[] = {
     {
         .name = "policy check",
@@ -154,6 +160,17 @@ const struct command policy_commands[] = {
         .min_operands = 2,
         .max_operands = 2,
         .run = policy_explain_command,
+    },
+    {
+        .name = "policy import",
+        .operands = "FILE",
+        .summary = "print another sandbox's policy as one of ours\n"
+                   "What cannot be expressed is named on stderr. FILE may be - for stdin.",
+        .example = "keysluice policy import sandbox-policy.yaml > keysluice.yaml",
+        .flags = import_flags,
+        .min_operands = 1,
+        .max_operands = 1,
+        .run = policy_import_command,
     },
     {
         .name = "policy presets",

@@ -5,6 +5,7 @@
 #include "policy/example.h"
 
 int policy_check_command(const struct args *args, struct error *err);
+int policy_import_command(const struct args *args, struct error *err);
 int policy_explain_command(const struct args *args, struct error *err);
 
 /* The proxy's decision, with no network. The address is judged too where it is known: from

@@ -57,3 +57,4 @@ unit_tests += \
 EXTRA_DIST += tests/unit/policy_support.h
 
 include policy/content.mk
+include policy/import/import.mk
