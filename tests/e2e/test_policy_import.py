@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared/data/openshell-policies"
+SAMPLES = [sample for parent in Path(__file__).resolve().parents[3:5]
+           for sample in sorted(parent.glob("shared/data/openshell-policies/*.yaml"))]
 SECRET = "sk-inline-0123456789abcdef"
 STRICTER = "deny"
 
@@ -54,11 +55,9 @@ def rest(method, path, **more):
     return {"allow": {"method": method, "path": path, **more}}
 
 
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="OpenShell's own policies are not in ../shared")
+@pytest.mark.skipif(not SAMPLES, reason="OpenShell's own policies are not in ../shared")
 def test_openshells_own_policies_import(home):
-    samples = sorted(SAMPLES.glob("*.yaml"))
-    assert samples
-    for sample in samples:
+    for sample in SAMPLES:
         result = convert(home, sample.read_text())
         assert "left out" not in result.stderr and "\nallow:" in result.stdout
         home.run("policy", "check", "p.yaml")
@@ -364,7 +363,7 @@ def test_the_sources_text_stays_text(home):
         rest("GET", "/q", query={text: "1"})]}, {"host": text}, {"host": "b.test", text: 1})
     source["network_policies"]["entry"]["name"] = source[text] = text
 
-    result = convert(home, source)
+    result = convert(home, json.dumps(source))
 
     assert re.fullmatch(r"[ -~\n]*", result.stdout + result.stderr)
     decides(home, result, {"GET https://other.test/": "deny", "GET https://a.test/": "deny"})
