@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -112,6 +113,19 @@ static bool is_directory(const char *path)
     struct stat status;
 
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+void file_remove_matching(const char *directory, const char *prefix, size_t more)
+{
+    DIR *listing = opendir(directory);
+
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (span_starts(span_of(entry->d_name), span_of(prefix)) &&
+            strlen(entry->d_name) == strlen(prefix) + more)
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
 }
 
 bool file_make_directory(const char *path, mode_t mode, struct error *err)

@@ -25,6 +25,9 @@ bool file_replace(const char *path, struct span content, mode_t mode, enum durab
 /* Waits for an exclusive lock on `path`, creating it. Closing the result unlocks; -1 on failure. */
 int file_lock(const char *path, struct error *err);
 
+/* Removes, as far as it can, the files whose names are `prefix` and `more` bytes more. */
+void file_remove_matching(const char *directory, const char *prefix, size_t more);
+
 /* Like `mkdir -p`. */
 bool file_make_directory(const char *path, mode_t mode, struct error *err);
 

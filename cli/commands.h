@@ -17,6 +17,7 @@
     X(policy)                                                                                      \
     X(audit)                                                                                       \
     X(doctor)                                                                                      \
+    X(mint)                                                                                        \
     X(worker)
 
 #define DECLARE_COMMANDS(name) extern const struct command name##_commands[];

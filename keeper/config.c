@@ -61,33 +61,6 @@ static bool read_deny(struct config_reader *reader, const struct yaml_node *node
     return true;
 }
 
-/* What is wrong here may be the secret itself, pasted in the wrong place, so it is not shown. */
-static bool is_variable_name(const char *name)
-{
-    for (const char *at = name; *at; at++)
-        if (!ascii_is_alnum(*at) && *at != '_')
-            return false;
-    return !ascii_is_digit(name[0]);
-}
-
-static bool read_from(struct config_reader *reader, const struct yaml_node *node,
-                      struct config_credential *credential)
-{
-    const struct yaml_node *variable = yaml_get(node, "env");
-
-    if (!node)
-        return true;
-    if (node->kind != YAML_MAP || node->count != 1)
-        return yaml_fail(node, reader->err, "from must be either {env: VAR} or {file: PATH}");
-    if (!yaml_check_keys(node, "from", WORDS("env", "file"), WORDS("command"), reader->err) ||
-        !yaml_text(variable, "env", &credential->from_env, reader->err))
-        return false;
-    if (variable && !is_variable_name(credential->from_env))
-        return yaml_fail(variable, reader->err,
-                         "env must be the name of a variable, such as BILLING_KEY, with no $");
-    return config_read_path(reader, yaml_get(node, "file"), "file", &credential->from_file);
-}
-
 static bool read_credentials(struct config_reader *reader, const struct yaml_node *node)
 {
     struct config *config = reader->config;
@@ -105,7 +78,7 @@ static bool read_credentials(struct config_reader *reader, const struct yaml_nod
         if (!credential->fields)
             return yaml_locate(node->keys[i], reader->err);
         if (!credential_set_yaml(credential->fields, node->items[i], reader->err) ||
-            !read_from(reader, yaml_get(node->items[i], "from"), credential))
+            !config_read_from(reader, yaml_get(node->items[i], "from"), credential))
             return false;
         if (!credential_finish(credential->fields, reader->err))
             return yaml_locate(node->keys[i], reader->err);

@@ -30,10 +30,12 @@ struct listen_address {
     struct endpoint endpoint;
 };
 
-/* With neither `from`, the value is the vault's secret of the same name. */
+/* With no `from`, the value is the vault's secret of the same name. */
 struct config_credential {
     struct credential *fields;
     const char *from_env, *from_file;
+    const char **from_command; /* ends with NULL */
+    uint64_t command_ttl_ms;
 };
 
 struct config_sandbox {

@@ -32,3 +32,7 @@ bool config_read_listen(struct config_reader *reader, const struct yaml_node *no
 bool config_read_sandboxes(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_workers(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_upstream(struct config_reader *reader, const struct yaml_node *node);
+
+/* config_from.c. `node` may be NULL. */
+bool config_read_from(struct config_reader *reader, const struct yaml_node *node,
+                      struct config_credential *credential);

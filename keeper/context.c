@@ -3,6 +3,7 @@
 #include "keeper/home.h"
 #include "policy/preset.h"
 #include "vault/source.h"
+#include "vault/value.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@ enum {
 
 bool context_open(struct context *context, const char *config_path, struct error *err)
 {
+    value_wipe_json_memory();
     *context = (struct context){.home = home_open(err)};
     if (!context->home)
         return false;
@@ -127,6 +129,21 @@ static struct secret *preset_secret(const struct credential *credential, struct 
     return NULL;
 }
 
+/* A document is checked where it is used, since reading a key takes milliseconds. */
+static struct secret *read_source(const struct config_credential *configured, struct error *err)
+{
+    const char *variable = configured->from_env, *path = configured->from_file;
+
+    if (value_is_line(configured->fields))
+        return variable ? source_from_env(variable, err) : source_from_file(path, err);
+
+    struct secret *value = variable ? source_read_env(variable, err) : source_read_file(path, err);
+
+    if (value)
+        source_trim(value);
+    return value;
+}
+
 /* A stored secret is bound to the hosts it was stored with, so a preset's never stand in. */
 struct secret *context_secret(const struct context *context, const struct credential *credential,
                               struct error *err)
@@ -134,17 +151,18 @@ struct secret *context_secret(const struct context *context, const struct creden
     const struct config_credential *configured =
         config_credential(context->config, credential->name);
 
-    if (credential->type != CREDENTIAL_STATIC) {
-        error_set(err, ERROR_USAGE, "type `%s` is not supported in this version",
-                  credential_type_name(credential->type));
+    if (credential->type == CREDENTIAL_AWS) {
+        error_set(err, ERROR_USAGE, "type `aws` is not supported in this version");
         return NULL;
     }
     if (credential->from_preset)
         return preset_secret(credential, err);
-    if (configured && configured->from_env)
-        return source_from_env(configured->from_env, err);
-    if (configured && configured->from_file)
-        return source_from_file(configured->from_file, err);
+    if (configured && (configured->from_env || configured->from_file))
+        return read_source(configured, err);
+    if (configured && configured->from_command) {
+        error_set(err, ERROR_FAILURE, "only a running proxy runs its command");
+        return NULL;
+    }
 
     const struct secret *stored =
         context->vault ? vault_secret(context->vault, credential->name) : NULL;
@@ -153,6 +171,22 @@ struct secret *context_secret(const struct context *context, const struct creden
         return secret_new(secret_reveal(stored));
     error_set(err, ERROR_FAILURE, "the vault has no value for it; run `keysluice secret set %s`",
               credential->name);
+    return NULL;
+}
+
+struct secret *context_current_secret(struct context *context, const struct credential *credential,
+                                      struct error *err)
+{
+    const struct credential *current = find_credential(context, credential->name);
+    char *then = credential_to_json(credential);
+    char *now = current ? credential_to_json(current) : NULL;
+    bool same = now && strcmp(then, now) == 0;
+
+    free(then);
+    free(now);
+    if (same)
+        return context_secret(context, credential, err);
+    error_set(err, ERROR_FAILURE, "it has been changed or removed; run `keysluice reload`");
     return NULL;
 }
 
@@ -169,7 +203,7 @@ struct audit_options context_audit_options(const struct context *context)
 struct collector {
     struct arena *arena;
     struct private_things things;
-    size_t path_count, variable_count;
+    size_t path_count, variable_count, program_count;
 };
 
 /* NULL is added too: it ends the list. */
@@ -201,6 +235,33 @@ static void add_secret(struct collector *collector, struct span value)
     things->secrets[things->secret_count++] = arena_copy(collector->arena, value);
 }
 
+static void add_value(struct collector *collector, const struct credential *credential,
+                      const struct secret *value)
+{
+    struct oauth2_value parts;
+    struct error ignored;
+
+    if (!value)
+        return;
+    add_secret(collector, secret_reveal(value));
+    if (credential && credential->type == CREDENTIAL_OAUTH2 &&
+        value_read_oauth2(credential, secret_reveal(value), collector->arena, &parts, &ignored)) {
+        add_secret(collector, span_of(parts.client_secret));
+        add_secret(collector, span_of(parts.refresh_token));
+    }
+}
+
+/* With the logins of the usual stores, the sandbox could run the command itself. */
+static void add_command(struct collector *collector, const char *program)
+{
+    static const char *const logins[] = {"VAULT_TOKEN", "BAO_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN",
+                                         "OP_CONNECT_TOKEN"};
+
+    add_word(collector->arena, &collector->things.programs, &collector->program_count, program);
+    for (size_t i = 0; i < COUNT_OF(logins); i++)
+        add_variable(collector, logins[i]);
+}
+
 static void add_credential(struct collector *collector, struct context *context, const char *name)
 {
     const struct config_credential *configured = config_credential(context->config, name);
@@ -208,20 +269,20 @@ static void add_credential(struct collector *collector, struct context *context,
     const struct secret *stored = context->vault ? vault_secret(context->vault, name) : NULL;
     struct error ignored;
 
-    if (stored)
-        add_secret(collector, secret_reveal(stored));
+    add_value(collector, credential, stored);
     for (size_t i = 0; credential && i < credential->env_count; i++)
         add_variable(collector, credential->env[i]);
     if (!configured)
         return;
     add_path(collector, configured->from_file);
+    if (configured->from_command)
+        add_command(collector, configured->from_command[0]);
     if (configured->from_env)
         add_variable(collector, configured->from_env);
 
     struct secret *value = context_secret(context, configured->fields, &ignored);
 
-    if (value)
-        add_secret(collector, secret_reveal(value));
+    add_value(collector, credential, value);
     secret_free(value);
 }
 
@@ -248,6 +309,7 @@ struct private_things context_private_things(struct context *context, struct are
     }
     add_variable(&collector, NULL);
     add_word(arena, &collector.things.paths, &collector.path_count, NULL);
+    add_word(arena, &collector.things.programs, &collector.program_count, NULL);
     return collector.things;
 }
 

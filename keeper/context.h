@@ -14,8 +14,9 @@ struct context {
     char *home;
     char *config_choice; /* the file that was asked for, or NULL for the home's own */
     struct config *config;
-    struct vault *vault; /* NULL until it is unlocked */
-    struct table stored; /* the vault's credentials that were looked up so far */
+    struct vault *vault;   /* NULL until it is unlocked */
+    struct table stored;   /* the vault's credentials that were looked up so far */
+    struct leases *leases; /* a running keeper's, else NULL: see keeper/lease.h */
 };
 
 /* Makes the home if need be, and reads `config_path`, else $KEYSLUICE_CONFIG, else the home's
@@ -42,6 +43,10 @@ struct policy *context_load_policy(struct context *context, const struct policy_
 struct secret *context_secret(const struct context *context, const struct credential *credential,
                               struct error *err);
 
+/* The same after the vault was read again, but only if the credential's fields are still these. */
+struct secret *context_current_secret(struct context *context, const struct credential *credential,
+                                      struct error *err);
+
 /* Needs the vault, and borrows from it and from the config. */
 struct audit_options context_audit_options(const struct context *context);
 
@@ -49,6 +54,7 @@ struct audit_options context_audit_options(const struct context *context);
 struct private_things {
     const char **paths;     /* the home, the vault and its key, the log, `from: file` sources */
     const char **variables; /* each credential's `env` and `from: env`, and each preset's */
+    const char **programs;  /* of `from: command`, which it must not change */
     struct span *secrets;   /* every value that can be had: use context_reveals_secret */
     size_t secret_count;
 };

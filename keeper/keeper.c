@@ -5,6 +5,7 @@
 #include "base/say.h"
 #include "certs/trust.h"
 #include "keeper/admin.h"
+#include "keeper/lease.h"
 #include "keeper/machine.h"
 #include "keeper/process.h"
 #include "keeper/roster_changes.h"
@@ -73,6 +74,13 @@ static void mint(void *arg, struct channel *channel, const struct host *host)
     }
     send_leaf(channel, &leaf);
     buffer_free(&chain);
+}
+
+static void doubt(void *arg, uint64_t lease)
+{
+    const struct keeper *keeper = arg;
+
+    leases_doubt(keeper->context->leases, lease);
 }
 
 static void on_addresses_changed(void *arg)
@@ -206,6 +214,7 @@ static bool start_workers(struct keeper *keeper, struct error *err)
         .slates = keeper->slates,
         .brief = brief,
         .mint = mint,
+        .doubt = doubt,
         .arg = keeper,
     };
 
@@ -236,6 +245,7 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
     keeper->options = *options;
     keeper->context = options->context;
     keeper->slates = -1;
+    keeper->context->leases = leases_new(keeper);
     keeper->next_ca_check_ms = clock_steady_ms() + CA_CHECK_EVERY_MS;
     keeper->tick = must(event_new(options->events, -1, EV_PERSIST, on_tick, keeper));
     doors_init(&keeper->doors);
@@ -281,14 +291,18 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     if (keeper->supervisor)
         wait_for_workers(keeper);
     supervisor_free(keeper->supervisor);
+    keeper->supervisor = NULL;
+    event_del(keeper->tick);
+    machine_free(keeper->machine);
+    roster_free(keeper->roster);
+    leases_free(keeper->context->leases);
+    keeper->context->leases = NULL;
 
     bool ok = close_log(keeper, err);
 
     event_free(keeper->tick);
     if (keeper->slates >= 0)
         close(keeper->slates);
-    machine_free(keeper->machine);
-    roster_free(keeper->roster);
     leaf_key_free(keeper->leaf_key);
     ca_free(keeper->ca);
     free(keeper);

@@ -123,6 +123,7 @@ static void put_credential(struct buffer *out, const struct credential_message *
     wire_put_bytes(out, credential->placeholder);
     wire_put_u8(out, (uint8_t)credential->state);
     wire_put_bytes(out, credential->secret);
+    put_lease(out, &credential->lease);
 }
 
 static void get_credential(struct wire_reader *in, struct credential_message *credential)
@@ -131,6 +132,7 @@ static void get_credential(struct wire_reader *in, struct credential_message *cr
     credential->placeholder = wire_get_bytes(in);
     credential->state = wire_get_u8(in);
     credential->secret = wire_get_bytes(in);
+    get_lease(in, &credential->lease);
     if (credential->state > SECRET_OMITTED ||
         (credential->state == SECRET_PRESENT) != (credential->secret.len > 0))
         in->failed = true;

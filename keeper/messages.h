@@ -8,6 +8,7 @@
 #pragma once
 
 #include "keeper/channel.h"
+#include "keeper/lease_message.h"
 #include "keeper/settings.h"
 #include "policy/policy.h"
 
@@ -31,12 +32,14 @@ enum message_type {
     MESSAGE_LISTENER,
     MESSAGE_LISTENER_REMOVE, /* number: its id. Connections that it accepted go on */
     MESSAGE_LEAF,
-    MESSAGE_SYNC, /* number: to send back in SYNCED, now that all before it is applied */
-    MESSAGE_STOP, /* number: close the listeners, drain for at most this many ms, exit with 0 */
+    MESSAGE_LEASE, /* a lease_message, for every key that has its id */
+    MESSAGE_SYNC,  /* number: to send back in SYNCED, now that all before it is applied */
+    MESSAGE_STOP,  /* number: close the listeners, drain for at most this many ms, exit with 0 */
 
     /* To the keeper, which kills a worker that sends anything else. */
     MESSAGE_SYNCED,          /* number */
     MESSAGE_LEAF_REQUEST,    /* answered by exactly one LEAF */
+    MESSAGE_LEASE_REFUSED,   /* number: a lease whose token got a 401 */
     MESSAGE_JOURNAL_WRITTEN, /* no body */
 };
 
@@ -67,6 +70,7 @@ bool decode_addresses(const struct message *message, struct arena *arena,
 enum secret_state {
     SECRET_UNAVAILABLE, /* requests that need it get `credential-unavailable` */
     SECRET_PRESENT,
+    SECRET_LEASED,  /* it comes and goes: see keeper/lease.h */
     SECRET_OMITTED, /* a preset that works without its key, and has none */
 };
 
@@ -75,6 +79,7 @@ struct credential_message {
     struct span placeholder;
     enum secret_state state;
     struct span secret; /* empty unless present */
+    struct lease_message lease;
 };
 
 struct sandbox_message {

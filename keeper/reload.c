@@ -55,6 +55,11 @@ static bool is_newly_exposed(const char *home, const char *before, const char *p
     return !in_home;
 }
 
+static const char *program_of(const struct config_credential *credential)
+{
+    return credential && credential->from_command ? credential->from_command[0] : NULL;
+}
+
 /* `run` hid the key files and guarded the roots when it started, and cannot do so for more now. */
 static bool check_nothing_new_to_guard(const struct context *context, const struct config *new,
                                        struct error *err)
@@ -67,6 +72,10 @@ static bool check_nothing_new_to_guard(const struct context *context, const stru
         if (is_newly_exposed(context->home, before ? before->from_file : NULL, now->from_file))
             return fail(err, "the sandbox could read %s, the new file of %s; start `run` again",
                         now->from_file, now->fields->name);
+        if (is_newly_exposed(context->home, program_of(before), program_of(now)))
+            return fail(err,
+                        "the sandbox could change %s, the new command of %s; start `run` again",
+                        program_of(now), now->fields->name);
     }
     if (is_newly_exposed(context->home, context->config->ca_path, new->ca_path))
         return fail(err, "the sandbox could change %s, the new ca_file; start `run` again",

@@ -2,7 +2,9 @@
 
 #include "base/file.h"
 #include "base/say.h"
+#include "keeper/lease.h"
 #include "policy/preset.h"
+#include "policy/repositories.h"
 
 #include <stdlib.h>
 
@@ -30,6 +32,16 @@ void roster_entry_free(struct roster_entry *entry)
     free(entry);
 }
 
+static void held_free(struct held_credential *held)
+{
+    credential_free(held->fields);
+    secret_free(held->secret);
+    lease_release(held->lease);
+    free(held->slot);
+    free(held->json);
+    free(held);
+}
+
 void roster_free(struct roster *roster)
 {
     struct roster_entry *entry;
@@ -39,12 +51,8 @@ void roster_free(struct roster *roster)
         return;
     for (size_t at = 0; (entry = table_next(&roster->entries, &at));)
         roster_entry_free(entry);
-    for (size_t at = 0; (held = table_next(&roster->credentials, &at));) {
-        credential_free(held->fields);
-        secret_free(held->secret);
-        free(held->json);
-        free(held);
-    }
+    for (size_t at = 0; (held = table_next(&roster->credentials, &at));)
+        held_free(held);
     table_free(&roster->entries);
     table_free(&roster->credentials);
     table_free(&roster->sources);
@@ -168,50 +176,58 @@ static struct policy *load_policy(struct draft *draft)
     return policy_load(&source, &lookup, draft->err);
 }
 
-static struct secret *fetch_secret(const struct draft *draft, const struct credential *credential,
-                                   struct error *why)
+static enum secret_state fetch_secret(const struct draft *draft, struct held_credential *held,
+                                      const char *scope, struct error *why)
 {
-    if (!recall(draft, credential->name))
-        return context_secret(draft->context, credential, why);
-    error_set(why, ERROR_FAILURE, "it was removed, or no longer fits the policy of %s",
-              draft->entry->spec.name);
-    return NULL;
+    const struct credential *credential = held->fields;
+    struct context *context = draft->context;
+
+    if (recall(draft, credential->name))
+        error_set(why, ERROR_FAILURE, "it was removed, or no longer fits the policy of %s",
+                  draft->entry->spec.name);
+    else if (!lease_is_needed(context, credential))
+        held->secret = context_secret(context, credential, why);
+    else if (!context->leases ||
+             (held->lease = lease_hold(context->leases, credential, scope, why)))
+        return SECRET_LEASED;
+    if (held->secret)
+        return SECRET_PRESENT;
+    return credential->optional ? SECRET_OMITTED : SECRET_UNAVAILABLE;
 }
 
-static const struct held_credential *hold(struct draft *draft, const struct credential *credential)
+static const struct held_credential *hold(struct draft *draft, const struct policy *policy,
+                                          const struct credential *credential)
 {
-    char *json = credential_to_json(credential);
-    struct held_credential *held = table_get(&draft->roster->credentials, span_of(json));
+    char *json = credential_to_json(credential), *scope = policy_repositories(policy, credential);
+    char *slot = xformat("%s%s", json, scope);
+    struct held_credential *held = table_get(&draft->roster->credentials, span_of(slot));
     struct error why = {0};
 
     if (held) {
         free(json);
+        free(slot);
+        free(scope);
         return held;
-    }
-
-    struct secret *secret = fetch_secret(draft, credential, &why);
-    enum secret_state state = secret                 ? SECRET_PRESENT
-                              : credential->optional ? SECRET_OMITTED
-                                                     : SECRET_UNAVAILABLE;
-
-    if (state == SECRET_UNAVAILABLE) {
-        if (credential->from_preset && !held_before(draft, credential->name)) {
-            *draft->err = why;
-            free(json);
-            return NULL;
-        }
-        say_warning("the credential %s is unavailable: %s", credential->name, why.message);
     }
     held = xmalloc(sizeof *held);
     *held = (struct held_credential){
         .fields = credential_copy(credential),
         .json = json,
-        .state = state,
-        .secret = secret,
+        .slot = slot,
         .from_vault = !credential->from_preset &&
                       !config_credential(draft->context->config, credential->name),
     };
-    table_put(&draft->roster->credentials, span_of(json), held);
+    held->state = fetch_secret(draft, held, scope, &why);
+    free(scope);
+    if (held->state == SECRET_UNAVAILABLE) {
+        if (credential->from_preset && !held_before(draft, credential->name)) {
+            *draft->err = why;
+            held_free(held);
+            return NULL;
+        }
+        say_warning("the credential %s is unavailable: %s", credential->name, why.message);
+    }
+    table_put(&draft->roster->credentials, span_of(slot), held);
     return held;
 }
 
@@ -230,7 +246,7 @@ static bool take_from_policy(struct draft *draft, const struct policy *policy)
     entry->credential_count = policy_credential_count(policy);
     entry->credentials = arena_alloc(arena, entry->credential_count, sizeof(void *));
     for (size_t i = 0; i < entry->credential_count; i++)
-        if (!(entry->credentials[i] = hold(draft, policy_credential(policy, i))))
+        if (!(entry->credentials[i] = hold(draft, policy, policy_credential(policy, i))))
             return false;
     return true;
 }

@@ -11,8 +11,10 @@
 struct held_credential {
     struct credential *fields;
     char *json;
+    char *slot; /* the JSON, and the scope of its tokens */
     enum secret_state state;
     struct secret *secret;
+    struct lease *lease; /* in a keeper, if the state is SECRET_LEASED */
     bool from_vault;
 };
 
@@ -30,7 +32,7 @@ struct roster_entry {
 
 struct roster {
     struct table entries;     /* by name */
-    struct table credentials; /* by their JSON */
+    struct table credentials; /* by their slots */
     struct table sources;     /* range to entry */
     struct secret *root_key;
     uint32_t last_id;

@@ -1,6 +1,7 @@
 /* Placeholders and token keys are derived when they are wanted, so a sandbox costs none of them. */
 #include "keeper/roster.h"
 
+#include "keeper/lease.h"
 #include "vault/placeholder.h"
 
 enum {
@@ -84,7 +85,7 @@ const char *roster_token(const struct roster *roster, const struct roster_entry 
 
 static bool same_credential(const struct held_credential *a, const struct held_credential *b)
 {
-    return strcmp(a->json, b->json) == 0 && a->state == b->state &&
+    return strcmp(a->json, b->json) == 0 && a->state == b->state && a->lease == b->lease &&
            (!a->secret || secret_equals(a->secret, secret_reveal(b->secret)));
 }
 
@@ -143,6 +144,7 @@ void roster_send(const struct roster *roster, const struct roster_entry *entry,
             .json = span_of(held->json),
             .placeholder = span_of(placeholder_of(roster, entry, held, &arena)),
             .state = held->state,
+            .lease = lease_describe(held->lease),
             .secret = held->secret ? secret_reveal(held->secret) : SPAN(""),
         };
     }

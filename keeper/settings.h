@@ -24,6 +24,7 @@ enum limit_unit {
     X(rule_body_size, LIMIT_BYTES, "4MiB", "1KiB", "32MiB")                                        \
     X(held_size, LIMIT_BYTES, "256MiB", "1KiB", "64GiB")                                           \
     X(half_close_timeout, LIMIT_TIME, "2m", "10ms", "7d")                                          \
+    X(token_timeout, LIMIT_TIME, "30s", "10ms", "10m")                                             \
     X(pool_idle_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                          \
     X(pool_size, LIMIT_COUNT, "256", "0", "65536")                                                 \
     X(connections, LIMIT_COUNT, "10000", "1", "1000000")                                           \

@@ -121,6 +121,17 @@ static bool on_journal_written(struct post *post, const struct message *message,
     return drain_journal(post, err);
 }
 
+static bool on_lease_refused(struct post *post, const struct message *message, struct error *err)
+{
+    const struct supervisor_options *options = &post->supervisor->options;
+    uint64_t lease;
+
+    if (!decode_number(message, &lease))
+        return fail(err, "it sent a malformed message");
+    options->doubt(options->arg, lease);
+    return true;
+}
+
 /* All that a worker may ask. */
 static const struct {
     enum message_type type;
@@ -128,6 +139,7 @@ static const struct {
 } requests[] = {
     {MESSAGE_SYNCED, on_synced},
     {MESSAGE_LEAF_REQUEST, on_leaf_request},
+    {MESSAGE_LEASE_REFUSED, on_lease_refused},
     {MESSAGE_JOURNAL_WRITTEN, on_journal_written},
 };
 

@@ -18,6 +18,8 @@ struct supervisor_options {
     void (*brief)(void *arg, struct channel *channel, int journal);
     /* Answers a request for a leaf. */
     void (*mint)(void *arg, struct channel *channel, const struct host *host);
+    /* Hears that a lease's token was refused. */
+    void (*doubt)(void *arg, uint64_t lease);
     void *arg;
 };
 

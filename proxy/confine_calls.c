@@ -21,7 +21,7 @@ static const int any_arguments[] = {
     /* Descriptors already held. */
     SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(write), SCMP_SYS(writev), SCMP_SYS(close),
     SCMP_SYS(dup), SCMP_SYS(splice), SCMP_SYS(pipe), SCMP_SYS(pipe2), SCMP_SYS(eventfd2),
-    SCMP_SYS(pwrite64),
+    SCMP_SYS(pwrite64), SCMP_SYS(fdatasync),
     /* Sockets. */
     SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(recvmmsg), SCMP_SYS(recv),
     SCMP_SYS(sendto), SCMP_SYS(sendmsg), SCMP_SYS(sendmmsg), SCMP_SYS(send),

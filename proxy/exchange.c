@@ -12,6 +12,7 @@
 #include "proxy/filters/mask.h"
 #include "proxy/filters/tools.h"
 #include "proxy/inspect.h"
+#include "proxy/leases.h"
 #include "proxy/origin/fetch.h"
 #include "proxy/worker.h"
 
@@ -203,6 +204,8 @@ static void proceed(struct passage *passage)
 {
     struct exchange *x = from_passage(passage);
 
+    if (!lease_admits(passage))
+        return;
     if (passage->decision.drop_cookies)
         fields_remove(&x->sent.fields, SPAN("cookie"));
     if (keys_will_send(&passage->request, &passage->decision))
@@ -276,6 +279,8 @@ static void on_response_head(struct stream *stream, struct head *head)
 {
     struct exchange *x = from_origin(stream);
 
+    if (head->status == 401)
+        lease_was_refused(&x->passage);
     drop_cookies(x, &head->fields);
     x->responding = !head_is_interim(head);
     if (x->responding)

@@ -37,6 +37,8 @@ struct passage {
     struct entry_begin begin; /* the owner adds what only it knows, here and in `end` */
     struct entry_end end;
 
+    bool awaits_lease; /* see proxy/leases.h */
+
     /* The rest is passage.c's. */
     struct request_id id;
     enum {

@@ -1,7 +1,7 @@
 #include "proxy/sandbox.h"
 
 #include "base/clock.h"
-#include "proxy/passage.h"
+#include "proxy/leases.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -23,26 +23,30 @@ static struct span source_key(const struct cidr *source)
 
 static void free_grant(struct grant *grant)
 {
-    for (size_t i = 0; grant->policy && i < policy_credential_count(grant->policy); i++)
+    for (size_t i = 0; grant->policy && i < policy_credential_count(grant->policy); i++) {
         secret_free(grant->keys[i].secret);
+        secret_free(grant->keys[i].previous);
+    }
     matcher_release(grant->matcher);
     secret_free(grant->token_key);
     policy_free(grant->policy);
     arena_free(&grant->arena);
 }
 
-static struct matcher *grant_matcher_of(struct grant *grant)
+void grant_match_again(struct grant *grant)
 {
-    struct span *values = NULL;
+    struct span values[2 * POLICY_MAX_CREDENTIALS];
     size_t count = 0;
 
     for (size_t i = 0; i < policy_credential_count(grant->policy); i++) {
-        if (!grant->keys[i].secret)
-            continue;
-        values = arena_grow(&grant->arena, values, count, sizeof *values);
-        values[count++] = secret_reveal(grant->keys[i].secret);
+        const struct secret *secrets[] = {grant->keys[i].secret, grant->keys[i].previous};
+
+        for (size_t k = 0; k < COUNT_OF(secrets); k++)
+            if (secrets[k])
+                values[count++] = secret_reveal(secrets[k]);
     }
-    return matcher_new(values, count);
+    matcher_release(grant->matcher);
+    grant->matcher = matcher_new(values, count);
 }
 
 static bool read_grant(const struct sandbox_message *message, struct grant *grant,
@@ -58,8 +62,10 @@ static bool read_grant(const struct sandbox_message *message, struct grant *gran
         grant->keys[i].placeholder = arena_copy(&grant->arena, credential->placeholder);
         if (credential->state == SECRET_PRESENT)
             grant->keys[i].secret = secret_new(credential->secret);
+        else
+            key_set_lease(&grant->keys[i], &credential->lease);
     }
-    grant->matcher = grant_matcher_of(grant);
+    grant_match_again(grant);
     if (message->token_key.len)
         grant->token_key = secret_new(message->token_key);
     grant->sources = arena_alloc(&grant->arena, message->source_count, sizeof *grant->sources);
@@ -181,6 +187,7 @@ bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message,
     if (old.policy)
         pool_clear(&sandbox->pool);
     free_grant(&old);
+    leases_wake(sandbox);
     return true;
 }
 

@@ -12,6 +12,12 @@
 struct key {
     struct span placeholder;
     struct secret *secret; /* NULL when it cannot be had */
+
+    /* For one that runs out: see proxy/leases.h. */
+    uint32_t lease;
+    struct secret *previous;
+    int64_t expires_ms, next_complaint_ms;
+    bool failing;
 };
 
 /* What the keeper said last. It is replaced whole. */
@@ -24,6 +30,9 @@ struct grant {
     size_t source_count;
     struct arena arena;
 };
+
+/* After a key's secret has changed. */
+void grant_match_again(struct grant *grant);
 
 struct sandbox {
     uint32_t id;

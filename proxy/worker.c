@@ -5,6 +5,7 @@
 #include "proxy/client.h"
 #include "proxy/confine.h"
 #include "proxy/ingress/listener.h"
+#include "proxy/leases.h"
 
 #include <malloc.h>
 #include <openssl/crypto.h>
@@ -135,6 +136,8 @@ static bool apply(struct worker *worker, struct message *message, struct arena *
     case MESSAGE_LISTENER:
         return decode_listener(message, &listener) &&
                listener_open(worker, &listener, take_descriptor(message));
+    case MESSAGE_LEASE:
+        return leases_receive(&worker->sandboxes, message);
     case MESSAGE_LEAF:
         return decode_leaf(message, &leaf) && leaves_receive(&worker->leaves, &leaf);
     case MESSAGE_SANDBOX_REMOVE:
@@ -144,6 +147,7 @@ static bool apply(struct worker *worker, struct message *message, struct arena *
         return apply_number(worker, message);
     case MESSAGE_SYNCED:
     case MESSAGE_LEAF_REQUEST:
+    case MESSAGE_LEASE_REFUSED:
     case MESSAGE_JOURNAL_WRITTEN:
         break;
     }

@@ -136,10 +136,25 @@ struct credential *vault_credential(const struct vault *vault, const char *name,
     return credential;
 }
 
-static bool edit_set(struct records *records, void *record, struct error *err)
+struct setting {
+    const char *name;
+    struct span fields;      /* empty to keep them */
+    struct span value;       /* the same */
+    struct span only_if_now; /* unless empty, the value that it must still have */
+};
+
+static bool edit_set(struct records *records, void *context, struct error *err)
 {
-    (void)err;
-    records_put_copy(records, record);
+    const struct setting *setting = context;
+    const struct record *old = records_find(records, RECORD_CREDENTIAL, setting->name);
+
+    if (setting->only_if_now.len && !(old && secret_equals(old->secret, setting->only_if_now)))
+        return true;
+    if (!old && !(setting->fields.len && setting->value.len))
+        return fail_unknown(setting->name, err);
+    records_put(records, RECORD_CREDENTIAL, setting->name,
+                setting->fields.len ? setting->fields : old->public,
+                setting->value.len ? setting->value : secret_reveal(old->secret));
     return true;
 }
 
@@ -147,12 +162,23 @@ bool vault_set(struct vault *vault, const struct credential *credential,
                const struct secret *secret, struct error *err)
 {
     char *fields = credential_to_json(credential);
-    struct record record = {RECORD_CREDENTIAL, (char *)credential->name, span_of(fields),
-                            (struct secret *)secret};
-    bool done = vault_change(vault, edit_set, &record, err);
+    struct setting setting = {.name = credential->name,
+                              .fields = span_of(fields),
+                              .value = secret ? secret_reveal(secret) : SPAN("")};
+    bool done = vault_change(vault, edit_set, &setting, err);
 
     free(fields);
     return done;
+}
+
+bool vault_rotate(struct vault *vault, const char *name, struct span spent, struct span next,
+                  bool *busy, struct error *err)
+{
+    struct setting setting = {.name = name, .value = next, .only_if_now = spent};
+
+    *busy = vault_is_being_written(vault);
+    return *busy ? fail(err, "another command is writing the vault")
+                 : vault_change(vault, edit_set, &setting, err);
 }
 
 static bool edit_remove(struct records *records, void *name, struct error *err)

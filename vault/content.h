@@ -21,6 +21,8 @@ const struct records *vault_content(const struct vault *vault);
 struct vault *vault_open_with(const struct vault_paths *paths, const struct records *first,
                               struct error *err);
 
+bool vault_is_being_written(const struct vault *vault);
+
 /* Under the lock, lets `edit` change what is on disk now, and writes the result. */
 typedef bool vault_edit(struct records *records, void *context, struct error *err);
 bool vault_change(struct vault *vault, vault_edit *edit, void *context, struct error *err);

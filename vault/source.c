@@ -111,7 +111,7 @@ struct secret *source_from_file(const char *path, struct error *err)
     return secret ? trimmed_and_checked(secret, path, err) : NULL;
 }
 
-struct secret *source_from_env(const char *variable, struct error *err)
+struct secret *source_read_env(const char *variable, struct error *err)
 {
     struct span value = span_of(getenv(variable));
 
@@ -121,8 +121,15 @@ struct secret *source_from_env(const char *variable, struct error *err)
         error_set(err, ERROR_USAGE, "%s is longer than the limit of %d KiB", variable,
                   SOURCE_MAX_SIZE >> 10);
     else
-        return trimmed_and_checked(secret_new(value), variable, err);
+        return secret_new(value);
     return NULL;
+}
+
+struct secret *source_from_env(const char *variable, struct error *err)
+{
+    struct secret *secret = source_read_env(variable, err);
+
+    return secret ? trimmed_and_checked(secret, variable, err) : NULL;
 }
 
 const char *source_preset_variable(const struct credential *credential)

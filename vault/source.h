@@ -26,6 +26,7 @@ bool source_check(const struct secret *secret, const char *name, struct error *e
 
 /* The bytes as they are, up to SOURCE_MAX_SIZE, read straight into locked memory. */
 struct secret *source_read_fd(int fd, const char *name, struct error *err);
+struct secret *source_read_env(const char *variable, struct error *err);
 struct secret *source_read_file(const char *path, struct error *err);
 
 /* Whether nothing has this name. A broken link is something, and so is what cannot be looked at. */

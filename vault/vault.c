@@ -8,9 +8,10 @@
 #include "vault/prompt.h"
 #include "vault/source.h"
 
-#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #define REMEDY "move it aside, then restore a backup with `keysluice vault import FILE`"
@@ -150,14 +151,8 @@ bool vault_reload(struct vault *vault, struct error *err)
 static void remove_drafts(const char *path)
 {
     char *directory = path_directory(path), *prefix = xformat("%s.new-", basename(path));
-    DIR *listing = opendir(directory);
 
-    for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        if (span_starts(span_of(entry->d_name), span_of(prefix)) &&
-            strlen(entry->d_name) == strlen(prefix) + strlen("XXXXXX"))
-            unlinkat(dirfd(listing), entry->d_name, 0);
-    if (listing)
-        closedir(listing);
+    file_remove_matching(directory, prefix, strlen("XXXXXX"));
     free(prefix);
     free(directory);
 }
@@ -180,6 +175,19 @@ static bool writer_begin(struct writer *writer, const struct vault *vault, struc
     if (writer->lock >= 0)
         remove_drafts(writer->path);
     return writer->lock >= 0;
+}
+
+bool vault_is_being_written(const struct vault *vault)
+{
+    char *real = realpath(vault->file, NULL), *path = xformat("%s.lock", real ? real : vault->file);
+    int lock = open(path, O_RDONLY | O_CLOEXEC);
+    bool busy = lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+
+    if (lock >= 0)
+        close(lock);
+    free(path);
+    free(real);
+    return busy;
 }
 
 static void writer_end(struct writer *writer)

@@ -47,11 +47,17 @@ const struct secret *vault_secret(const struct vault *vault, const char *name);
 /* A copy of a stored credential's fields, for the caller to free. */
 struct credential *vault_credential(const struct vault *vault, const char *name, struct error *err);
 
-/* Changes. Each is on disk when it returns true; a failed one changes nothing. */
+/* Changes. Each is on disk when it returns true; a failed one changes nothing. A NULL
+ * `secret` keeps the value that is stored by then. */
 bool vault_set(struct vault *vault, const struct credential *credential,
                const struct secret *secret, struct error *err);
 bool vault_remove(struct vault *vault, const char *name, struct error *err);
 bool vault_set_ca(struct vault *vault, const struct ca *ca, struct error *err);
+
+/* Replaces a value with `next`, unless it is no longer `spent`. Rather than wait for another
+ * writer, it fails with `*busy` set. */
+bool vault_rotate(struct vault *vault, const char *name, struct span spent, struct span next,
+                  bool *busy, struct error *err);
 
 /* Seals the vault under `passphrase` or, with NULL, under a new key file. */
 bool vault_relock(struct vault *vault, const struct secret *passphrase, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "proxy/filters/key_places.h"
+#include "proxy/leases.h"
 #include "vault/placeholder.h"
 
 /* The value of one key place, decoded. */
@@ -244,6 +245,8 @@ bool keys_can_send(const struct grant *grant, const struct credential *credentia
 {
     const struct secret *secret = grant->keys[credential->index].secret;
 
+    if (grant->keys[credential->index].lease)
+        return key_lease_is_hopeful(&grant->keys[credential->index]);
     return secret && secret_len(secret) && field_value_is_valid(secret_reveal(secret));
 }
 

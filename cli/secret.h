@@ -1,0 +1,11 @@
+/* cli/secret.h: the `secret` commands, whose table is in secret.c. */
+#pragma once
+
+#include "cli/change.h"
+
+int secret_run_set(const struct args *args, struct error *err);
+int secret_run_list(const struct args *args, struct error *err);
+
+/* With commas between. */
+void secret_write_hosts(struct buffer *out, const struct credential *credential);
+void secret_write_variables(struct buffer *out, const struct credential *credential);

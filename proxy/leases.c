@@ -1,0 +1,109 @@
+#include "proxy/leases.h"
+
+#include "base/clock.h"
+#include "proxy/filters/keys.h"
+#include "proxy/worker.h"
+
+enum {
+    COMPLAIN_EVERY_MS = 1000,
+};
+
+static void replace(struct secret **secret, struct span value)
+{
+    secret_free(*secret);
+    *secret = value.len ? secret_new(value) : NULL;
+}
+
+void key_set_lease(struct key *key, const struct lease_message *lease)
+{
+    key->lease = lease->id;
+    key->expires_ms = lease->expires_ms;
+    key->failing = lease->failing;
+    replace(&key->secret, lease->token);
+    replace(&key->previous, lease->previous);
+}
+
+static bool is_fresh(const struct key *key)
+{
+    return key->secret && clock_wall_ms() < key->expires_ms;
+}
+
+bool key_lease_is_hopeful(const struct key *key)
+{
+    return !key->failing || is_fresh(key);
+}
+
+static struct key *leased_key_of(const struct passage *passage)
+{
+    const struct credential *credential = passage->decision.credential;
+    struct key *key = credential ? &passage->sandbox->grant.keys[credential->index] : NULL;
+
+    return key && key->lease && keys_will_send(&passage->request, &passage->decision) ? key : NULL;
+}
+
+bool lease_admits(struct passage *passage)
+{
+    const struct key *key = leased_key_of(passage);
+
+    passage->awaits_lease = false;
+    if (!key || is_fresh(key))
+        return true;
+    passage->awaits_lease = !key->failing;
+    if (key->failing)
+        passage->ops->stop(passage,
+                           &(struct fault){.reason = REASON_CREDENTIAL_UNAVAILABLE,
+                                           .detail = "it could not be renewed; keysluice says why "
+                                                     "on its standard error"});
+    return false;
+}
+
+void leases_wake(struct sandbox *sandbox)
+{
+    struct link due;
+
+    list_move(&due, &sandbox->passages);
+    for (struct link *link; (link = list_shift(&due));) {
+        struct passage *passage = CONTAINER_OF(link, struct passage, link);
+
+        list_append(&sandbox->passages, link);
+        if (passage->awaits_lease)
+            passage->ops->proceed(passage);
+    }
+}
+
+static void apply(struct sandbox *sandbox, const struct lease_message *lease)
+{
+    struct grant *grant = &sandbox->grant;
+
+    for (size_t i = 0; i < policy_credential_count(grant->policy); i++) {
+        if (grant->keys[i].lease != lease->id)
+            continue;
+        key_set_lease(&grant->keys[i], lease);
+        grant_match_again(grant);
+        leases_wake(sandbox);
+    }
+}
+
+bool leases_receive(struct sandboxes *all, const struct message *message)
+{
+    struct wire_reader in = {.rest = message->body};
+    struct lease_message lease;
+    struct sandbox *sandbox;
+
+    get_lease(&in, &lease);
+    if (!wire_done(&in) || lease.id == 0)
+        return false;
+    for (size_t at = 0; (sandbox = table_next(&all->by_id, &at));)
+        apply(sandbox, &lease);
+    return true;
+}
+
+void lease_was_refused(const struct passage *passage)
+{
+    struct key *key = leased_key_of(passage);
+
+    if (!key || clock_steady_ms() < key->next_complaint_ms)
+        return;
+    key->next_complaint_ms = clock_steady_ms() + COMPLAIN_EVERY_MS;
+    send_number(passage->client->worker->keeper, MESSAGE_LEASE_REFUSED, key->lease);
+}

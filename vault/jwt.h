@@ -1,0 +1,14 @@
+/* vault/jwt.h: JSON Web Tokens (RFC 7519) in their compact form. */
+#pragma once
+
+#include "vault/value.h"
+
+/* Signs with RS256, and takes `claims`. The result is in `arena`, and NULL on failure. */
+const char *jwt_sign(const struct signer *signer, json_t *claims, struct arena *arena,
+                     struct error *err);
+
+/* One that only looks signed, for a client that reads it and cannot verify it. Takes `claims`. */
+const char *jwt_imitate(json_t *claims, struct span signature, struct arena *arena);
+
+/* The claims, unverified, for the caller to release; NULL if the text is no JWT. */
+json_t *jwt_claims(struct span token);

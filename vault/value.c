@@ -1,0 +1,166 @@
+#include "vault/value.h"
+
+#include "vault/source.h"
+
+#include <malloc.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+
+bool value_is_line(const struct credential *credential)
+{
+    return credential->type == CREDENTIAL_STATIC || credential->type == CREDENTIAL_AWS;
+}
+
+bool value_buys_tokens(const struct credential *credential)
+{
+    return !value_is_line(credential) || credential->options[OPTION_ROLE_ARN];
+}
+
+bool value_rotates(const struct credential *credential)
+{
+    return credential_option_is(credential, OPTION_GRANT, "refresh_token");
+}
+
+static void wipe_and_free(void *memory)
+{
+    if (memory)
+        explicit_bzero(memory, malloc_usable_size(memory));
+    free(memory);
+}
+
+void value_wipe_json_memory(void)
+{
+    json_set_alloc_funcs(malloc, wipe_and_free);
+}
+
+const char *value_json_text(const json_t *object, const char *key, struct arena *arena)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text && *text ? arena_copy(arena, span_of(text)).ptr : NULL;
+}
+
+struct span value_json_dump(json_t *json, struct arena *arena)
+{
+    const size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII;
+    size_t len = json_dumpb(must(json), NULL, 0, flags);
+    char *text = arena_alloc(arena, len + 1, 1);
+
+    json_dumpb(json, text, len, flags);
+    json_decref(json);
+    return span_at(text, len);
+}
+
+/* jansson's own message would quote the text. */
+static json_t *parse(struct span value, struct error *err)
+{
+    json_error_t problem;
+    json_t *object = json_loadb(value.ptr, value.len, JSON_REJECT_DUPLICATES, &problem);
+
+    if (!object)
+        error_set(err, ERROR_USAGE, "it is not valid JSON in UTF-8 (line %d, column %d)",
+                  problem.line, problem.column);
+    return object;
+}
+
+static bool is_printable(struct span text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if ((unsigned char)text.ptr[i] < ' ' || (unsigned char)text.ptr[i] > '~')
+            return false;
+    return true;
+}
+
+bool value_read_oauth2(const struct credential *credential, struct span value, struct arena *arena,
+                       struct oauth2_value *out, struct error *err)
+{
+    bool rotates = value_rotates(credential);
+    const char **needed = rotates ? &out->refresh_token : &out->client_secret;
+    const char *key = rotates ? "refresh_token" : "client_secret";
+
+    *out = (struct oauth2_value){0};
+    value = span_trim(value);
+    if (!span_starts(value, SPAN("{"))) {
+        *needed = arena_copy(arena, value).ptr;
+        return (value.len && is_printable(value)) ||
+               fail_usage(err, "give the %s as one line of ASCII, or in a JSON object", key);
+    }
+
+    json_t *object = parse(value, err);
+
+    if (!object)
+        return false;
+    out->client_secret = value_json_text(object, "client_secret", arena);
+    out->refresh_token = value_json_text(object, "refresh_token", arena);
+    json_decref(object);
+    return *needed || fail_usage(err, "it has no \"%s\", which the grant %s needs", key,
+                                 credential->options[OPTION_GRANT]);
+}
+
+struct span value_write_oauth2(const struct oauth2_value *value, struct arena *arena)
+{
+    return value_json_dump(json_pack("{ss* ss*}", "client_secret", value->client_secret,
+                                     "refresh_token", value->refresh_token),
+                           arena);
+}
+
+static bool read_key(struct span pem, struct signer *out, struct error *err)
+{
+    BIO *in = must(BIO_new_mem_buf(pem.len ? pem.ptr : "", (int)pem.len));
+
+    out->key = PEM_read_bio_PrivateKey(in, NULL, NULL, ""); /* with NULL it would prompt */
+    BIO_free(in);
+    ERR_clear_error();
+    if (out->key && EVP_PKEY_is_a(out->key, "RSA"))
+        return true;
+    EVP_PKEY_free(out->key);
+    out->key = NULL;
+    return fail_usage(err, "it holds no unencrypted RSA key in PEM; give the whole key file, as "
+                           "it was downloaded");
+}
+
+bool value_read_signer(const struct credential *credential, struct span value, struct arena *arena,
+                       struct signer *out, struct error *err)
+{
+    *out = (struct signer){0};
+    if (credential->type == CREDENTIAL_GITHUB_APP)
+        return read_key(value, out, err);
+
+    json_t *object = parse(value, err);
+
+    if (!object)
+        return false;
+
+    const char *pem = value_json_text(object, "private_key", arena);
+
+    out->email = value_json_text(object, "client_email", arena);
+    out->key_id = value_json_text(object, "private_key_id", arena);
+    json_decref(object);
+    if (!pem || !out->email)
+        return fail_usage(err, "it is not a service account's key file, with \"client_email\" and "
+                               "\"private_key\"; a user's own login is of type oauth2");
+    return read_key(span_of(pem), out, err);
+}
+
+bool value_check(const struct credential *credential, const struct secret *value, const char *name,
+                 struct error *err)
+{
+    struct span text = secret_reveal(value);
+
+    if (value_is_line(credential) || !span_trim(text).len || span_has(text, '\0'))
+        return source_check(value, name, err);
+
+    struct arena arena = {0};
+    struct oauth2_value oauth2;
+    struct signer signer = {0};
+    bool fit = credential->type == CREDENTIAL_OAUTH2
+                   ? value_read_oauth2(credential, text, &arena, &oauth2, err)
+                   : value_read_signer(credential, text, &arena, &signer, err);
+
+    if (!fit)
+        error_prefix(err, "%s does not fit the type %s", name,
+                     credential_type_name(credential->type));
+    EVP_PKEY_free(signer.key);
+    arena_free(&arena);
+    return fit;
+}

@@ -1,0 +1,49 @@
+/* vault/value.h: what a credential's value holds, by its type. No error shows any of it. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/secret.h"
+#include "policy/credential.h"
+
+#include <jansson.h>
+#include <openssl/types.h>
+
+/* Whether the value is one line that a request carries or is signed with, and not a document. */
+bool value_is_line(const struct credential *credential);
+
+/* Whether requests get a token that is fetched with the value, which then stays in the keeper. */
+bool value_buys_tokens(const struct credential *credential);
+
+/* Whether using the value may replace it, as a refresh token is. */
+bool value_rotates(const struct credential *credential);
+
+/* Whether it is fit for the credential. `name` says in the error where it came from. */
+bool value_check(const struct credential *credential, const struct secret *value, const char *name,
+                 struct error *err);
+
+/* An oauth2 value is the one secret that its grant needs, or a JSON object with these members. */
+struct oauth2_value {
+    const char *client_secret, *refresh_token; /* either may be NULL */
+};
+
+bool value_read_oauth2(const struct credential *credential, struct span value, struct arena *arena,
+                       struct oauth2_value *out, struct error *err);
+struct span value_write_oauth2(const struct oauth2_value *value, struct arena *arena);
+
+/* A gcp value is a service account's JSON key file, and a github-app value is a PEM key. */
+struct signer {
+    EVP_PKEY *key;              /* RSA; for the caller to free */
+    const char *email, *key_id; /* gcp; the second may be NULL */
+};
+
+bool value_read_signer(const struct credential *credential, struct span value, struct arena *arena,
+                       struct signer *out, struct error *err);
+
+/* Has jansson wipe what it frees, since these values pass through it. */
+void value_wipe_json_memory(void);
+
+/* A copy of a member that is text and not empty, or NULL. `object` may be anything. */
+const char *value_json_text(const json_t *object, const char *key, struct arena *arena);
+
+/* Takes `json`, and gives it as one line of ASCII. */
+struct span value_json_dump(json_t *json, struct arena *arena);
