@@ -185,7 +185,13 @@ static bool synchronise(struct rig *rig)
 
 static bool start(struct rig *rig)
 {
-    struct supervisor_options options = {rig->events, rig->log, WORKERS, brief, mint, rig};
+    struct supervisor_options options = {.events = rig->events,
+                                         .log = rig->log,
+                                         .workers = WORKERS,
+                                         .slates = -1,
+                                         .brief = brief,
+                                         .mint = mint,
+                                         .arg = rig};
     struct error err;
 
     rig->supervisor = supervisor_start(&options, &err);
