@@ -32,6 +32,8 @@ static const struct event_type {
                               "removed the sandbox"},
     [AUDIT_SANDBOX_ROTATE] = {"sandbox-rotate", OCSF_ENTITY, 3, "Update", "Sandbox",
                               "revoked the tokens of"},
+    [AUDIT_ATTACH] = {"attach", OCSF_ENTITY, 3, "Update", "Sandbox", "attached a namespace to"},
+    [AUDIT_DETACH] = {"detach", OCSF_ENTITY, 3, "Update", "Sandbox", "detached a namespace from"},
     [AUDIT_VAULT_CHANGE] = {"vault-change", OCSF_ENTITY, 3, "Update", "Vault", "vault"},
     [AUDIT_CA_CHANGE] = {"ca-change", OCSF_ENTITY, 3, "Update", "Certificate authority", "ca"},
 };

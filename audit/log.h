@@ -44,6 +44,8 @@ enum audit_event_kind {
     AUDIT_SANDBOX_SET, /* name: the sandbox */
     AUDIT_SANDBOX_REMOVE,
     AUDIT_SANDBOX_ROTATE,
+    AUDIT_ATTACH, /* name: the sandbox; detail: the namespace */
+    AUDIT_DETACH,
     AUDIT_VAULT_CHANGE, /* name: "passphrase", "rekey", "import" or "export" */
     AUDIT_CA_CHANGE,    /* name: "rotate" or "import" */
 };

@@ -39,19 +39,10 @@ static bool fork_sandbox(struct capture *capture, int proc, const char *const *c
     return true;
 }
 
-static bool publish(struct capture *capture, int proc, const struct capture_options *options,
-                    struct error *err)
+static bool open_network(struct capture *capture, int proc, struct error *err)
 {
-    int netns = namespace_open(proc, capture->init, "net");
-
-    if (netns < 0)
-        return fail_errno(err, "cannot open the sandbox's network namespace");
-
-    bool ok = publisher_start(&capture->publisher, options->published, options->published_count,
-                              netns, err);
-
-    close(netns);
-    return ok;
+    capture->netns = namespace_open(proc, capture->init, "net");
+    return capture->netns >= 0 || fail_errno(err, "cannot open the sandbox's network namespace");
 }
 
 bool capture_begin(struct capture *capture, const struct capture_options *options,
@@ -63,7 +54,10 @@ bool capture_begin(struct capture *capture, const struct capture_options *option
         return fail_errno(err, "cannot open /proc, which `run` needs");
 
     bool ok = fork_sandbox(capture, proc, options->command, err) &&
-              (options->published_count == 0 || publish(capture, proc, options, err));
+              open_network(capture, proc, err) &&
+              (options->published_count == 0 ||
+               publisher_start(&capture->publisher, options->published, options->published_count,
+                               capture->netns, err));
 
     close(proc);
     return ok;
@@ -106,6 +100,8 @@ void capture_end(struct capture *capture)
         return;
     namespace_end_child(capture->init);
     close(capture->link);
+    if (capture->netns >= 0)
+        close(capture->netns);
     publisher_stop(&capture->publisher);
     if (capture->started)
         job_reclaim_terminal();

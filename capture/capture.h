@@ -25,6 +25,7 @@ struct capture_options {
 struct capture {
     pid_t init;
     int link;
+    int netns; /* -1 once the caller has taken it over */
     struct publisher publisher;
     bool started;
     int nftables_errno; /* after `capture_build`: why ports are captured one by one, or zero */

@@ -213,21 +213,26 @@ int namespace_open(int proc, pid_t pid, const char *kind)
     return openat(proc, path, O_RDONLY | O_CLOEXEC);
 }
 
-static bool is_own_user_namespace(int userns)
+bool namespace_is_own(int fd, const char *kind)
 {
+    char path[PROC_PATH_SIZE];
     struct stat own, other;
 
-    return stat("/proc/self/ns/user", &own) == 0 && fstat(userns, &other) == 0 &&
-           own.st_dev == other.st_dev && own.st_ino == other.st_ino;
+    snprintf(path, sizeof path, "/proc/self/ns/%s", kind);
+    return stat(path, &own) == 0 && fstat(fd, &other) == 0 && own.st_dev == other.st_dev &&
+           own.st_ino == other.st_ino;
 }
 
 bool namespace_enter_network(int netns, struct error *err)
 {
     int owner = ioctl(netns, NS_GET_USERNS);
-    bool ok = owner >= 0 && (is_own_user_namespace(owner) || setns(owner, CLONE_NEWUSER) == 0) &&
+    bool ok = owner >= 0 && (namespace_is_own(owner, "user") || setns(owner, CLONE_NEWUSER) == 0) &&
               setns(netns, CLONE_NEWNET) == 0;
 
-    if (!ok)
+    if (!ok && errno == EPERM)
+        error_set(err, ERROR_FAILURE,
+                  "the network namespace is another user's; run this as that user, or as root");
+    else if (!ok)
         error_set_errno(err, "cannot enter the sandbox's network namespace");
     if (owner >= 0)
         close(owner);

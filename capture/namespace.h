@@ -15,6 +15,9 @@ pid_t namespace_fork(int proc, int flags, struct error *err);
 /* Opens /proc/PID/ns/KIND, or is -1 with errno set. */
 int namespace_open(int proc, pid_t pid, const char *kind);
 
+/* Whether `fd` is the caller's own namespace of that kind. */
+bool namespace_is_own(int fd, const char *kind);
+
 /* Enters a network namespace for good, by way of the user namespace that owns it. */
 bool namespace_enter_network(int netns, struct error *err);
 

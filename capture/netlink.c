@@ -10,14 +10,12 @@
 
 enum {
     LOOPBACK_INDEX = 1, /* in every namespace */
-    REQUEST_SIZE = 256,
-    REPLY_SIZE = 8192,
 };
 
 /* The kernel has answered by the time that sending returns, so a missing answer is an error. */
 static bool read_ack(struct mnl_socket *socket)
 {
-    alignas(struct nlmsghdr) char reply[REPLY_SIZE];
+    alignas(struct nlmsghdr) char reply[NETLINK_REPLY_SIZE];
     ssize_t length = recv(mnl_socket_get_fd(socket), reply, sizeof reply, MSG_DONTWAIT);
 
     return length > 0 && mnl_cb_run(reply, (size_t)length, 0, 0, NULL, NULL) != MNL_CB_ERROR;
@@ -39,19 +37,48 @@ bool netlink_talk(int bus, const void *requests, size_t length, unsigned acks)
     return ok;
 }
 
-static struct nlmsghdr *begin_request(char *request, uint16_t type, uint16_t flags)
+struct nlmsghdr *netlink_begin(char *request, uint16_t type, uint16_t flags)
 {
     struct nlmsghdr *header = mnl_nlmsg_put_header(request);
 
     header->nlmsg_type = type;
-    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+    header->nlmsg_flags = NLM_F_REQUEST | flags;
     return header;
+}
+
+static const struct nlattr *find_between(const struct nlattr *at, const char *end, uint16_t type)
+{
+    for (; mnl_attr_ok(at, (int)(end - (const char *)at)); at = mnl_attr_next(at))
+        if (mnl_attr_get_type(at) == type)
+            return at;
+    return NULL;
+}
+
+const struct nlattr *netlink_find(const struct nlmsghdr *message, size_t offset, uint16_t type)
+{
+    return find_between(mnl_nlmsg_get_payload_offset(message, offset),
+                        mnl_nlmsg_get_payload_tail(message), type);
+}
+
+const struct nlattr *netlink_find_nested(const struct nlattr *nest, uint16_t type)
+{
+    return nest ? find_between(mnl_attr_get_payload(nest),
+                               (const char *)nest + mnl_attr_get_len(nest), type)
+                : NULL;
+}
+
+static struct nlmsghdr *begin_change(char *request, enum netlink_change change, uint16_t adding,
+                                     uint16_t removing)
+{
+    return change == NETLINK_ADD
+               ? netlink_begin(request, adding, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE)
+               : netlink_begin(request, removing, NLM_F_ACK);
 }
 
 bool netlink_raise_loopback(void)
 {
-    alignas(struct nlmsghdr) char request[REQUEST_SIZE] = {0};
-    struct nlmsghdr *header = begin_request(request, RTM_NEWLINK, 0);
+    alignas(struct nlmsghdr) char request[NETLINK_REQUEST_SIZE] = {0};
+    struct nlmsghdr *header = netlink_begin(request, RTM_NEWLINK, NLM_F_ACK);
     struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof *link);
 
     link->ifi_index = LOOPBACK_INDEX;
@@ -60,10 +87,10 @@ bool netlink_raise_loopback(void)
     return netlink_talk(NETLINK_ROUTE, header, header->nlmsg_len, 1);
 }
 
-bool netlink_add_address(int family, const char *address)
+bool netlink_change_address(enum netlink_change change, int family, const char *address)
 {
-    alignas(struct nlmsghdr) char request[REQUEST_SIZE] = {0};
-    struct nlmsghdr *header = begin_request(request, RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE);
+    alignas(struct nlmsghdr) char request[NETLINK_REQUEST_SIZE] = {0};
+    struct nlmsghdr *header = begin_change(request, change, RTM_NEWADDR, RTM_DELADDR);
     struct ifaddrmsg *entry = mnl_nlmsg_put_extra_header(header, sizeof *entry);
     size_t size = family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
     struct in6_addr bytes;
@@ -78,10 +105,10 @@ bool netlink_add_address(int family, const char *address)
     return netlink_talk(NETLINK_ROUTE, header, header->nlmsg_len, 1);
 }
 
-bool netlink_route_everything_locally(int family)
+bool netlink_change_catch_all(enum netlink_change change, int family)
 {
-    alignas(struct nlmsghdr) char request[REQUEST_SIZE] = {0};
-    struct nlmsghdr *header = begin_request(request, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE);
+    alignas(struct nlmsghdr) char request[NETLINK_REQUEST_SIZE] = {0};
+    struct nlmsghdr *header = begin_change(request, change, RTM_NEWROUTE, RTM_DELROUTE);
     struct rtmsg *route = mnl_nlmsg_put_extra_header(header, sizeof *route);
 
     route->rtm_family = (unsigned char)family;

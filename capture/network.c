@@ -125,7 +125,35 @@ static bool offer_dns_without_redirect(const struct network *network, struct err
 /* With no address but localhost, glibc's AI_ADDRCONFIG fails every lookup for that family. */
 static bool route(int family, const char *stub)
 {
-    return netlink_add_address(family, stub) && netlink_route_everything_locally(family);
+    return netlink_change_address(NETLINK_ADD, family, stub) &&
+           netlink_change_catch_all(NETLINK_ADD, family);
+}
+
+static void unroute(int family, const char *stub)
+{
+    netlink_change_catch_all(NETLINK_REMOVE, family);
+    netlink_change_address(NETLINK_REMOVE, family, stub);
+}
+
+void network_release(void)
+{
+    unroute(AF_INET, REDIRECT_STUB_IPV4);
+    unroute(AF_INET6, REDIRECT_STUB_IPV6);
+    redirect_remove();
+}
+
+/* While loopback is down the address cannot be bound at all, by anyone. */
+bool network_check_vacant(struct error *err)
+{
+    int fd = network_listen(REDIRECT_STUB_IPV4, REDIRECT_TCP_PORT, SOCK_STREAM);
+
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0 || errno != EADDRINUSE ||
+           fail(err,
+                "another keysluice serves the namespace, or a program in it listens on port %d; "
+                "detach or stop that first",
+                REDIRECT_TCP_PORT);
 }
 
 bool network_capture(struct network *network, struct error *err)
@@ -139,6 +167,8 @@ bool network_capture(struct network *network, struct error *err)
     for (size_t i = 0; i < network->resolver_count; i++)
         dns_on_localhost |= is_localhost(&network->resolvers[i]);
     if (!redirect_install(dns_on_localhost)) {
+        if (network->needs_nftables)
+            return fail_errno(err, "cannot use nftables in the namespace (see `keysluice doctor`)");
         network->nftables_errno = errno ? errno : EPROTO;
         return offer_dns_without_redirect(network, err);
     }

@@ -27,6 +27,7 @@ struct network {
      * only if one of them is among `resolvers`. Without, it is answered on `resolvers` alone. */
     struct ip resolvers[NETWORK_MAX_RESOLVERS];
     size_t resolver_count;
+    bool needs_nftables; /* without, fail instead of falling back */
     listener_fn *on_listener;
     void *context;
 
@@ -38,10 +39,17 @@ struct network {
 /* Adds the name servers of a resolv.conf to `resolvers`, or localhost if it names none. */
 void network_add_resolvers(struct network *network, struct span resolv_conf);
 
-/* Makes every address local and opens the listeners. If `nftables_errno` is set afterwards, only
- * DNS is captured, and each TCP port needs a `network_capture_port`. */
+/* Fails if a capture's listeners are open here, whose rules must then be left alone. */
+bool network_check_vacant(struct error *err);
+
+/* Makes every address local and opens the listeners, in place of any earlier capture. If
+ * `nftables_errno` is set afterwards, only DNS is captured, and each TCP port needs a
+ * `network_capture_port`. */
 bool network_capture(struct network *network, struct error *err);
 bool network_capture_port(const struct network *network, uint16_t port, struct error *err);
+
+/* Removes whatever a capture added. Loopback stays up. */
+void network_release(void);
 
 /* Listens on the namespace's localhost for a port that leads to the host's. */
 bool network_open_host_port(const struct network *network, uint16_t port, struct error *err);

@@ -52,12 +52,12 @@ static struct nlmsghdr *begin_request(struct batch *batch, uint16_t type, uint16
                                  flags | NLM_F_ACK, ++batch->requests);
 }
 
-static void put_table(struct batch *batch)
+static void put_table(struct batch *batch, uint16_t type, uint16_t flags)
 {
     struct nftnl_table *table = must(nftnl_table_alloc());
     nftnl_table_set_str(table, NFTNL_TABLE_NAME, TABLE);
 
-    struct nlmsghdr *header = begin_request(batch, NFT_MSG_NEWTABLE, NLM_F_CREATE);
+    struct nlmsghdr *header = begin_request(batch, type, flags);
     nftnl_table_nlmsg_build_payload(header, table);
     batch->length += header->nlmsg_len;
     nftnl_table_free(table);
@@ -200,16 +200,43 @@ static void put_rules(struct batch *batch, const struct family *family, bool dns
     put_rule(batch, rule);
 }
 
+/* A rule with no handle stands for all in its chain. */
+static void put_flush(struct batch *batch)
+{
+    struct nftnl_rule *rule = must(nftnl_rule_alloc());
+    nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
+    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, CHAIN);
+
+    struct nlmsghdr *header = begin_request(batch, NFT_MSG_DELRULE, 0);
+    nftnl_rule_nlmsg_build_payload(header, rule);
+    batch->length += header->nlmsg_len;
+    nftnl_rule_free(rule);
+}
+
+static bool commit(struct batch *batch)
+{
+    batch->length += nftnl_batch_end(batch->bytes + batch->length, 0)->nlmsg_len;
+    return netlink_talk(NETLINK_NETFILTER, batch->bytes, batch->length, batch->requests);
+}
+
+void redirect_remove(void)
+{
+    struct batch batch = {0};
+
+    batch.length += nftnl_batch_begin(batch.bytes, 0)->nlmsg_len;
+    put_table(&batch, NFT_MSG_DELTABLE, 0);
+    commit(&batch);
+}
+
 bool redirect_install(bool dns_on_localhost)
 {
     struct batch batch = {0};
 
     batch.length += nftnl_batch_begin(batch.bytes, 0)->nlmsg_len;
-    put_table(&batch);
+    put_table(&batch, NFT_MSG_NEWTABLE, NLM_F_CREATE);
     put_chain(&batch);
+    put_flush(&batch);
     for (size_t i = 0; i < COUNT_OF(families); i++)
         put_rules(&batch, &families[i], dns_on_localhost);
-    batch.length += nftnl_batch_end(batch.bytes + batch.length, 0)->nlmsg_len;
-
-    return netlink_talk(NETLINK_NETFILTER, batch.bytes, batch.length, batch.requests);
+    return commit(&batch);
 }

@@ -23,6 +23,7 @@ enum {
     DNS_PORT = 53,
 };
 
-/* Installs all the rules in the caller's network namespace, or
- * none: then it returns false with errno set. */
+/* Installs all the rules in the caller's network namespace, in place of any earlier ones; or
+ * changes nothing, and returns false with errno set. */
 bool redirect_install(bool dns_on_localhost);
+void redirect_remove(void);

@@ -7,6 +7,7 @@
     X(run)                                                                                         \
     X(serve)                                                                                       \
     X(sandbox)                                                                                     \
+    X(attach)                                                                                      \
     X(env)                                                                                         \
     X(reload)                                                                                      \
     X(secret)                                                                                      \

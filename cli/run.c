@@ -7,6 +7,7 @@
 #include "cli/policy_flags.h"
 #include "cli/run_denials.h"
 #include "cli/run_plan.h"
+#include "keeper/attachments.h"
 #include "policy/trust.h"
 
 #include <event2/event.h>
@@ -67,17 +68,18 @@ static bool read_policy(void *context, bool reloading, struct arena *arena,
 
 static bool on_listener(void *context, enum capture_listener kind, int fd, struct error *err)
 {
-    static const enum listener_kind kinds[] = {
-        [CAPTURE_TRANSPARENT] = LISTENER_TRANSPARENT,
-        [CAPTURE_DNS_UDP] = LISTENER_DNS_UDP,
-        [CAPTURE_DNS_TCP] = LISTENER_DNS_TCP,
-        [CAPTURE_HOST_PORT] = LISTENER_HOST_PORT,
-    };
-    const struct run *run = context;
-
     (void)err;
-    keeper_add_listener(run->keeper, kinds[kind], fd, run->options.name);
+    attachment_listen(context, listener_kind_of(kind), fd);
     return true;
+}
+
+static bool connect_sandbox(struct run *run, const struct plan *plan, struct error *err)
+{
+    struct attachment *attachment =
+        attachment_add(run->keeper, run->options.name, run->capture.netns, err);
+
+    run->capture.netns = -1;
+    return attachment && capture_build(&run->capture, plan, on_listener, attachment, err);
 }
 
 static bool fork_sandbox(struct run *run, struct error *err)
@@ -139,8 +141,7 @@ static bool build_sandbox(struct run *run, struct error *err)
         .policy = policy,
         .policy_path = run->policy_flags.source.name,
     };
-    bool ok = run_plan(&inputs, &plan, err) &&
-              capture_build(&run->capture, &plan, on_listener, run, err) &&
+    bool ok = run_plan(&inputs, &plan, err) && connect_sandbox(run, &plan, err) &&
               keeper_wait_ready(run->keeper, err);
 
     plan_free(&plan);

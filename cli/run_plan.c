@@ -144,3 +144,15 @@ bool run_plan(const struct run_inputs *inputs, struct plan *plan, struct error *
     arena_free(&arena);
     return ok;
 }
+
+enum listener_kind listener_kind_of(enum capture_listener kind)
+{
+    static const enum listener_kind kinds[] = {
+        [CAPTURE_TRANSPARENT] = LISTENER_TRANSPARENT,
+        [CAPTURE_DNS_UDP] = LISTENER_DNS_UDP,
+        [CAPTURE_DNS_TCP] = LISTENER_DNS_TCP,
+        [CAPTURE_HOST_PORT] = LISTENER_HOST_PORT,
+    };
+
+    return kinds[kind];
+}

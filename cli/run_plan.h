@@ -1,6 +1,7 @@
 /* cli/run_plan.h: from a `run`'s flags, config and policy to what its sandbox sees. */
 #pragma once
 
+#include "capture/network.h"
 #include "capture/plan.h"
 #include "cli/run_options.h"
 #include "keeper/keeper.h"
@@ -13,6 +14,9 @@ struct run_inputs {
     const struct policy *policy;
     const char *policy_path; /* or NULL */
 };
+
+/* What a worker calls a listener that a capture opened. */
+enum listener_kind listener_kind_of(enum capture_listener kind);
 
 /* Warns on stderr where the user hands the command a real key. */
 bool run_plan(const struct run_inputs *inputs, struct plan *plan, struct error *err);

@@ -60,7 +60,8 @@ static struct door *add(struct doors *doors, enum listener_kind kind, int fd, ui
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof address;
 
-    door->message = (struct listener_message){++doors->last_id, kind, sandbox};
+    door->message =
+        (struct listener_message){.id = ++doors->last_id, .kind = kind, .sandbox = sandbox};
     door->fd = fd;
     door->is_wanted = true;
     if (getsockname(fd, (struct sockaddr *)&address, &size) == 0)
@@ -69,8 +70,7 @@ static struct door *add(struct doors *doors, enum listener_kind kind, int fd, ui
     return door;
 }
 
-const struct door *doors_adopt(struct doors *doors, enum listener_kind kind, int fd,
-                               uint32_t sandbox)
+struct door *doors_adopt(struct doors *doors, enum listener_kind kind, int fd, uint32_t sandbox)
 {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
     return add(doors, kind, fd, sandbox);

@@ -27,8 +27,7 @@ void doors_close(struct doors *doors);
 struct door *doors_next(const struct doors *doors, const struct door *door);
 
 /* Takes over a socket that was opened elsewhere for one sandbox. */
-const struct door *doors_adopt(struct doors *doors, enum listener_kind kind, int fd,
-                               uint32_t sandbox);
+struct door *doors_adopt(struct doors *doors, enum listener_kind kind, int fd, uint32_t sandbox);
 
 /* The first tells one worker to close a sandbox's own doors; the second then closes them here. */
 void doors_send_drop(const struct doors *doors, uint32_t sandbox, struct channel *channel);

@@ -5,6 +5,8 @@
 #include "base/say.h"
 #include "certs/trust.h"
 #include "keeper/admin.h"
+#include "keeper/attach_socket.h"
+#include "keeper/attachments.h"
 #include "keeper/lease.h"
 #include "keeper/machine.h"
 #include "keeper/process.h"
@@ -229,6 +231,8 @@ static bool start_workers(struct keeper *keeper, struct error *err)
 static bool load_state(struct keeper *keeper, struct error *err)
 {
     return (keeper->admin = admin_open(keeper, err)) &&
+           (keeper->options.role == KEEPER_RUN ||
+            (keeper->attach_socket = attach_socket_open(keeper, err))) &&
            context_reread_vault(keeper->context, err) &&
            (keeper->ca = keeper_load_ca(keeper, err)) &&
            (keeper->leaf_key = leaf_key_create(err)) &&
@@ -249,6 +253,7 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
     keeper->next_ca_check_ms = clock_steady_ms() + CA_CHECK_EVERY_MS;
     keeper->tick = must(event_new(options->events, -1, EV_PERSIST, on_tick, keeper));
     doors_init(&keeper->doors);
+    keeper->attachments = attachments_new(keeper);
     if (!load_state(keeper, err) || !open_log(keeper, err) || !start_workers(keeper, err)) {
         keeper_stop(keeper, 0, &ignored);
         return NULL;
@@ -282,6 +287,8 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     if (!keeper)
         return true;
     keeper->stopping = true;
+    attach_socket_close(keeper->attach_socket);
+    attachments_free(keeper->attachments);
     doors_close(&keeper->doors);
     changes_stop(keeper);
     if (keeper->supervisor)
@@ -319,17 +326,6 @@ bool keeper_add_sandbox(struct keeper *keeper, const struct sandbox_spec *spec,
     for (size_t at = 0; entry && (channel = supervisor_next(keeper->supervisor, &at));)
         roster_send(keeper->roster, entry, keeper->context->config, channel);
     return entry != NULL;
-}
-
-void keeper_add_listener(struct keeper *keeper, enum listener_kind kind, int fd,
-                         const char *sandbox)
-{
-    const struct door *door =
-        doors_adopt(&keeper->doors, kind, fd, roster_find(keeper->roster, sandbox)->id);
-    struct channel *channel;
-
-    for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
-        send_listener(channel, &door->message, door->fd);
 }
 
 struct readiness {

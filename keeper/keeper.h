@@ -60,11 +60,6 @@ struct sandbox_spec {
 bool keeper_add_sandbox(struct keeper *keeper, const struct sandbox_spec *spec,
                         struct policy **policy, struct error *err);
 
-/* Takes over `fd`, which is bound and listening. Its connections belong to `sandbox`, which has
- * been added. */
-void keeper_add_listener(struct keeper *keeper, enum listener_kind kind, int fd,
-                         const char *sandbox);
-
 /* Runs the event loop until the workers are confined and have applied everything so far. Call it
  * once, before the sandbox's command starts or the daemon says that it is ready. */
 bool keeper_wait_ready(struct keeper *keeper, struct error *err);

@@ -239,6 +239,7 @@ void send_listener(struct channel *channel, const struct listener_message *liste
     wire_put_u32(&out, listener->id);
     wire_put_u8(&out, (uint8_t)listener->kind);
     wire_put_u32(&out, listener->sandbox);
+    wire_put_u32(&out, listener->lookup);
     send_body(channel, MESSAGE_LISTENER, &out, fd);
 }
 
@@ -249,6 +250,7 @@ bool decode_listener(const struct message *message, struct listener_message *lis
     listener->id = wire_get_u32(&in);
     listener->kind = wire_get_u8(&in);
     listener->sandbox = wire_get_u32(&in);
+    listener->lookup = wire_get_u32(&in);
     return wire_done(&in) && listener->kind <= LISTENER_HOST_PORT && message->fd >= 0;
 }
 

@@ -109,6 +109,9 @@ enum listener_kind {
     LISTENER_GATEWAY_TLS,
     LISTENER_DNS_UDP,
     LISTENER_DNS_TCP,
+    /* No listener, but the socket to ask a namespace's finder on (capture/finder.h). Removing it
+     * ends the connections from that namespace. */
+    LISTENER_LOOKUP,
     LISTENER_HOST_PORT, /* leads to the same port on the host's loopback */
 };
 
@@ -117,6 +120,7 @@ struct listener_message {
     uint32_t id;
     enum listener_kind kind;
     uint32_t sandbox; /* whose its connections are; with 0, a token or the source says */
+    uint32_t lookup;  /* the id of its namespace's LISTENER_LOOKUP, which came before it; or 0 */
 };
 
 void send_listener(struct channel *channel, const struct listener_message *listener, int fd);

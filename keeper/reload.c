@@ -1,6 +1,7 @@
 /* A reload prepares everything that can fail beside the old state, and only then swaps. */
 #include "base/say.h"
 #include "keeper/admin_calls.h"
+#include "keeper/attachments.h"
 #include "keeper/roster_changes.h"
 #include "keeper/roster_store.h"
 #include "keeper/state.h"
@@ -192,6 +193,7 @@ static void commit(struct keeper *keeper, struct change *change)
     for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
         send_change(keeper, change, channel);
     doors_commit(&keeper->doors);
+    attachments_prune(keeper->attachments);
 }
 
 bool keeper_reload(struct keeper *keeper, enum reload_scope scope, struct error *err)

@@ -15,6 +15,8 @@ struct keeper {
     struct roster_store *store; /* the daemon's alone, as is the timer */
     struct event *expiry;
     int64_t next_expiry_ms; /* wall time, or 0 */
+    struct attachments *attachments;
+    struct attach_socket *attach_socket; /* the daemon's */
 
     struct ca *ca;
     uint32_t ca_serial;

@@ -208,6 +208,13 @@ void clients_cut(struct link *clients)
         cut(client_of(at));
 }
 
+void clients_cut_namespace(struct link *clients, uint32_t lookup)
+{
+    for (struct link *at = clients->next; at != clients; at = at->next)
+        if (client_of(at)->lookup == lookup)
+            cut(client_of(at));
+}
+
 void clients_drain(struct link *clients)
 {
     for (struct link *at = clients->next; at != clients; at = at->next) {

@@ -31,6 +31,7 @@ struct client {
     struct conn *conn;
     struct service service;
     struct ip source;
+    uint32_t lookup; /* its listener's, which stands for its namespace */
 
     struct sandbox *sandbox; /* held; NULL until identified */
     enum identified_by identified_by;
@@ -80,6 +81,7 @@ void client_expect(struct client *client, const struct conn_handler *handler);
 
 /* Each takes a list of clients. `drain` closes them once their requests are done. */
 void clients_cut(struct link *clients);
+void clients_cut_namespace(struct link *clients, uint32_t lookup);
 void clients_drain(struct link *clients);
 void clients_identify_again(struct link *clients); /* cuts those whose source is another's now */
 

@@ -22,6 +22,8 @@ struct listener {
     uint32_t id;
     enum listener_kind kind;
     struct sandbox *owner; /* held; NULL if a token or the source says */
+    uint32_t lookup;
+    int finder; /* the descriptor of `lookup`, or -1 */
     uint16_t port;
     int fd;
     struct event ready;
@@ -43,6 +45,7 @@ static void take(struct listener *listener, int fd, const struct ip *source)
     enum reason reason = REASON_OK;
     bool is_gateway = listener->kind == LISTENER_GATEWAY || listener->kind == LISTENER_GATEWAY_TLS;
 
+    client->lookup = listener->lookup;
     if (listener->owner || (listener->kind != LISTENER_PROXY && !is_gateway))
         reason = client_identify(client, listener->owner, NULL);
     else
@@ -55,7 +58,7 @@ static void take(struct listener *listener, int fd, const struct ip *source)
     else if (is_gateway)
         gateway_take(client, listener->kind == LISTENER_GATEWAY_TLS);
     else if (listener->kind == LISTENER_TRANSPARENT)
-        transparent_take(client, listener->port);
+        transparent_take(client, listener->port, listener->finder);
     else if (listener->kind == LISTENER_DNS_TCP)
         dns_take(client);
     else
@@ -98,9 +101,19 @@ static void on_rested(struct timer *timer)
     event_add(&CONTAINER_OF(timer, struct listener, rest)->ready, NULL);
 }
 
+/* From the newest, since a listener follows its lookup closely. */
+static struct listener *find(const struct worker *worker, uint32_t id)
+{
+    for (struct link *at = worker->listeners.previous; at != &worker->listeners; at = at->previous)
+        if (CONTAINER_OF(at, struct listener, link)->id == id)
+            return CONTAINER_OF(at, struct listener, link);
+    return NULL;
+}
+
 bool listener_open(struct worker *worker, const struct listener_message *message, int fd)
 {
     struct sandbox *owner = sandbox_by_id(&worker->sandboxes, message->sandbox);
+    const struct listener *lookup = message->lookup ? find(worker, message->lookup) : NULL;
 
     if (fd < 0)
         return false;
@@ -116,6 +129,8 @@ bool listener_open(struct worker *worker, const struct listener_message *message
         .id = message->id,
         .kind = message->kind,
         .owner = owner ? sandbox_hold(owner) : NULL,
+        .lookup = message->lookup,
+        .finder = lookup ? lookup->fd : -1,
         .port = socket_local_address(fd).port,
         .fd = fd,
     };
@@ -125,7 +140,8 @@ bool listener_open(struct worker *worker, const struct listener_message *message
         socket_tune(fd);
     timer_init(&listener->rest, &worker->loop, on_rested);
     event_assign(&listener->ready, worker->loop.base, fd, EV_READ | EV_PERSIST, on_ready, listener);
-    event_add(&listener->ready, NULL);
+    if (listener->kind != LISTENER_LOOKUP)
+        event_add(&listener->ready, NULL);
     list_append(&worker->listeners, &listener->link);
     return true;
 }
@@ -140,16 +156,25 @@ static void free_listener(struct listener *listener)
     free(listener);
 }
 
+/* Its listeners go at once, since they borrow its descriptor. */
+static void close_namespace(struct worker *worker, const struct listener *lookup)
+{
+    for (struct link *at = lookup->link.next, *next; at != &worker->listeners; at = next) {
+        next = at->next;
+        if (CONTAINER_OF(at, struct listener, link)->lookup == lookup->id)
+            free_listener(CONTAINER_OF(at, struct listener, link));
+    }
+    clients_cut_namespace(&lookup->owner->clients, lookup->id);
+}
+
 void listener_close(struct worker *worker, uint32_t id)
 {
-    for (struct link *at = worker->listeners.next; at != &worker->listeners; at = at->next) {
-        struct listener *listener = CONTAINER_OF(at, struct listener, link);
+    struct listener *listener = find(worker, id);
 
-        if (listener->id == id) {
-            free_listener(listener);
-            return;
-        }
-    }
+    if (listener && listener->kind == LISTENER_LOOKUP)
+        close_namespace(worker, listener);
+    if (listener)
+        free_listener(listener);
 }
 
 void listeners_close_all(struct worker *worker)

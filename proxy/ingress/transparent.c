@@ -1,25 +1,63 @@
 #include "proxy/ingress/transparent.h"
 
+#include "proxy/ingress/program.h"
 #include "proxy/ingress/tunnel.h"
 #include "proxy/net/socket.h"
 #include "proxy/worker.h"
 
-void transparent_take(struct client *client, uint16_t listener_port)
+static bool is_this_machine(const struct worker *worker, const struct ip *ip)
 {
-    struct endpoint local = socket_local_address(client->conn->fd);
-    struct endpoint wanted = socket_original_destination(client->conn->fd, &local);
-    bool synthetic = cidr_contains(&client->worker->settings.synthetic_range, &wanted.ip);
-    /* A sandbox's own listener may stand on the very port that was dialled. */
-    bool direct = !synthetic && client->identified_by != BY_LISTENER &&
-                  wanted.port == listener_port && ip_eq(&wanted.ip, &local.ip);
+    for (size_t i = 0; i < worker->dialer.own_address_count; i++)
+        if (ip_eq(ip, &worker->dialer.own_addresses[i]))
+            return true;
+    return ip->version == 4 && ip->bytes[0] == IN_LOOPBACKNET;
+}
 
-    client->aim = AIM_PORT;
-    client->port = direct ? 0 : wanted.port;
-    if (synthetic && names_find(&client->sandbox->slate, &wanted.ip, &client->host)) {
+/* Under TPROXY the socket has the address that was dialled, and a sandbox's own listener may stand
+ * on the very port that was dialled. Neither means that the client wanted the listener itself. */
+static bool dialled_listener(const struct client *client, const struct redirected *connection,
+                             uint16_t listener_port)
+{
+    const struct endpoint *wanted = &connection->wanted;
+
+    return client->identified_by != BY_LISTENER && wanted->port == listener_port &&
+           ip_eq(&wanted->ip, &connection->local.ip) &&
+           is_this_machine(client->worker, &wanted->ip);
+}
+
+static void aim(struct client *client, const struct endpoint *wanted)
+{
+    client->port = wanted->port;
+    if (cidr_contains(&client->worker->settings.synthetic_range, &wanted->ip) &&
+        names_find(&client->sandbox->slate, &wanted->ip, &client->host)) {
         client->aim = AIM_HOST;
         client->guessable = true;
-    } else if (!direct) {
-        host_from_ip(&wanted.ip, &client->host);
+    } else {
+        host_from_ip(&wanted->ip, &client->host);
     }
-    tunnel_open(client, NULL);
+}
+
+static bool learn_peer(int fd, struct endpoint *peer)
+{
+    struct sockaddr_storage address = {0};
+    socklen_t size = sizeof address;
+
+    return getpeername(fd, (struct sockaddr *)&address, &size) == 0 &&
+           endpoint_from_sockaddr(&address, peer);
+}
+
+void transparent_take(struct client *client, uint16_t listener_port, int finder)
+{
+    int fd = client->conn->fd;
+    struct redirected connection = {.local = socket_local_address(fd)};
+
+    connection.wanted = socket_original_destination(fd, &connection.local);
+    client->aim = AIM_PORT;
+    if (!dialled_listener(client, &connection, listener_port))
+        aim(client, &connection.wanted);
+    if (finder >= 0 && policy_names_programs(client->sandbox->grant.policy) &&
+        learn_peer(fd, &connection.peer))
+        program_find(client, finder, &connection);
+    else
+        tunnel_open(client, NULL);
 }

@@ -1,0 +1,10 @@
+/* proxy/ingress/program.h: asks a namespace's finder (capture/finder.h) which program is calling.
+ */
+#pragma once
+
+#include "capture/finder.h"
+#include "proxy/client.h"
+
+/* Sets `client->program`, unless it cannot be learnt within two seconds, and goes on with
+ * `tunnel_open`. `finder` is the socket to ask on, and need not outlive this call. */
+void program_find(struct client *client, int finder, const struct redirected *connection);
