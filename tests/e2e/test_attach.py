@@ -71,7 +71,7 @@ def test_each_namespace_gets_its_own_sandbox(attached, origin, home, judge):
     assert home.record(path="/me")["sandbox"] == "payer"
     assert [judge(payer, f"GET {DOCS}"), judge(reader, f"GET {DOCS}")] == ["host-not-allowed", "ok"]
     assert judge(reader, f"GET {API}") == "host-not-allowed"
-    assert payer.guest.name in last_event(home, "attach")
+    assert last_event(home, "attach") == reader.guest.name
 
 
 def test_dns_is_answered_on_any_address_and_localhost_stays_its_own(attached):
