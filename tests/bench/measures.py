@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 
 from . import load
+from .attached import attached
 from .lab import GIB, KIB, MIB, SIZES, check, execute
 from .masking import masking
 from .proxies import Direct, Keysluice
@@ -195,4 +196,4 @@ def start(lab, kinds, rounds=7):
 
 MEASURES = {measure.__name__: measure
             for measure in (http1, http2, tls, bulk, relay, latency, idle, rest, slow, start,
-                            masking)}
+                            masking, attached)}
