@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/say.h"
+#include "keeper/attachments.h"
 #include "keeper/roster_json.h"
 #include "keeper/roster_store.h"
 #include "keeper/state.h"
@@ -49,6 +50,7 @@ static void take_out(struct keeper *keeper, const struct roster_entry *entry, co
     changes_dismiss(keeper, entry->id);
     record(keeper, AUDIT_SANDBOX_REMOVE, entry->spec.name, why);
     roster_remove(keeper->roster, entry->spec.name);
+    attachments_prune(keeper->attachments);
 }
 
 /* ---- Expiry ---- */

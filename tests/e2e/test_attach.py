@@ -204,6 +204,27 @@ def test_removed_sandbox_takes_its_namespaces_along(attached, daemon, home, judg
     assert judge(kept, f"GET {DOCS}") == "ok"
 
 
+def test_added_sandbox_with_two_workers_that_die(home, origin, serve, guest, cleanup, judge):
+    home.configure(workers=2)
+    daemon, box = serve(), guest()
+    home.run("sandbox", "add", "job", "--allow", "a.test")
+    home.run("attach", "job", "--pid", box.pid)
+    client = GuestClient(box, daemon.env("job", "--via", "transparent"))
+    cleanup.callback(client.close)
+
+    home.run("sandbox", "add", "job", "--allow", "docs.example.test")
+    for worker in daemon.process.family()[1:]:
+        os.kill(worker, signal.SIGKILL)
+    wait_for(lambda: daemon.process.log.count("worker died") == 2, "both to be replaced")
+    assert {judge(client, f"GET {DOCS}") for _ in range(6)} == {"ok"}
+
+    home.run("sandbox", "rm", "job")
+    home.run("sandbox", "add", "job", "--allow", "docs.example.test")
+    assert_no_network(box)
+    home.run("attach", "job", "--pid", box.pid)
+    assert judge(client, f"GET {DOCS}") == "ok"
+
+
 def test_namespace_with_another_way_out_is_refused(home, daemon, guest):
     box = guest()
     isolation.ip(f"link add near type veth peer name eth0 netns {box.pid}")

@@ -102,6 +102,14 @@ static void test_unknown_program_is_denied_and_never_allowed(void **state)
                         "request-not-allowed");
 }
 
+static void test_broader_rule_does_not_void_a_git_rule_for_another_program(void **state)
+{
+    (void)state;
+    EXPECT(load("allow: [a.com, {host: a.com, git: {fetch: 'acme/*'}, programs: git-remote-http}]"),
+           {"GET https://a.com/", "ok"},
+           {"GET https://a.com/acme/app/info/refs?service=git-upload-pack", "request-not-allowed"});
+}
+
 static void test_pattern_that_could_never_match_is_an_error(void **state)
 {
     static const char *const cases[][2] = {
@@ -160,6 +168,7 @@ int main(void)
         cmocka_unit_test(test_patterns),
         cmocka_unit_test(test_double_stars_agree_with_fnmatch),
         cmocka_unit_test(test_unknown_program_is_denied_and_never_allowed),
+        cmocka_unit_test(test_broader_rule_does_not_void_a_git_rule_for_another_program),
         cmocka_unit_test(test_pattern_that_could_never_match_is_an_error),
         cmocka_unit_test(test_connection_leads_to_its_socket_while_that_is_open),
     };
