@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/say.h"
+#include "base/table.h"
 
 #include <openssl/crypto.h>
 #include <sys/prctl.h>
@@ -9,6 +10,8 @@
 
 struct secret {
     size_t len;
+    struct table *pool; /* NULL unless it is shared */
+    size_t other_holders;
     unsigned char bytes[];
 };
 
@@ -64,10 +67,30 @@ struct secret *secret_new(struct span bytes)
     return secret;
 }
 
+struct secret *secret_shared(struct table *pool, struct span bytes)
+{
+    struct secret *secret = table_get(pool, bytes);
+
+    if (secret) {
+        secret->other_holders++;
+        return secret;
+    }
+    secret = secret_new(bytes);
+    secret->pool = pool;
+    table_put(pool, secret_reveal(secret), secret);
+    return secret;
+}
+
 void secret_free(struct secret *secret)
 {
-    if (secret)
-        OPENSSL_secure_clear_free(secret, sizeof *secret + secret->len);
+    if (!secret || secret->other_holders-- > 0)
+        return;
+    if (secret->pool) {
+        table_remove(secret->pool, secret_reveal(secret));
+        if (secret->pool->count == 0)
+            table_free(secret->pool);
+    }
+    OPENSSL_secure_clear_free(secret, sizeof *secret + secret->len);
 }
 
 struct span secret_reveal(const struct secret *secret)

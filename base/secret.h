@@ -6,6 +6,7 @@
 #include "base/span.h"
 
 struct secret;
+struct table;
 
 /* Makes the arena, on first need at the latest. Where the memory cannot be locked, it warns. */
 void secret_memory_init(void);
@@ -17,7 +18,11 @@ void secret_forbid_dumps(void);
 struct secret *secret_alloc(size_t len);
 struct secret *secret_new(struct span bytes);
 
-/* Wipes it. NULL is fine. */
+/* Like secret_new, but all who ask `pool` for the same bytes get the same secret, so it must not be
+ * written to. The pool starts zeroed, must outlive its secrets, and holds nothing once they go. */
+struct secret *secret_shared(struct table *pool, struct span bytes);
+
+/* Wipes it, once every holder of a shared one has called this. NULL is fine. */
 void secret_free(struct secret *secret);
 
 /* The only ways to the bytes, named so that every use is easy to find. A NUL follows them. */

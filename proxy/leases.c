@@ -8,19 +8,19 @@ enum {
     COMPLAIN_EVERY_MS = 1000,
 };
 
-static void replace(struct secret **secret, struct span value)
+static void replace(struct sandboxes *all, struct secret **secret, struct span value)
 {
     secret_free(*secret);
-    *secret = value.len ? secret_new(value) : NULL;
+    *secret = value.len ? secret_shared(&all->secrets, value) : NULL;
 }
 
-void key_set_lease(struct key *key, const struct lease_message *lease)
+void key_set_lease(struct sandboxes *all, struct key *key, const struct lease_message *lease)
 {
     key->lease = lease->id;
     key->expires_ms = lease->expires_ms;
     key->failing = lease->failing;
-    replace(&key->secret, lease->token);
-    replace(&key->previous, lease->previous);
+    replace(all, &key->secret, lease->token);
+    replace(all, &key->previous, lease->previous);
 }
 
 static bool is_fresh(const struct key *key)
@@ -71,15 +71,15 @@ void leases_wake(struct sandbox *sandbox)
     }
 }
 
-static void apply(struct sandbox *sandbox, const struct lease_message *lease)
+static void apply(struct sandboxes *all, struct sandbox *sandbox, const struct lease_message *lease)
 {
     struct grant *grant = &sandbox->grant;
 
     for (size_t i = 0; i < policy_credential_count(grant->policy); i++) {
         if (grant->keys[i].lease != lease->id)
             continue;
-        key_set_lease(&grant->keys[i], lease);
-        grant_match_again(grant);
+        key_set_lease(all, &grant->keys[i], lease);
+        grant_match_again(all, grant);
         leases_wake(sandbox);
     }
 }
@@ -94,7 +94,7 @@ bool leases_receive(struct sandboxes *all, const struct message *message)
     if (!wire_done(&in) || lease.id == 0)
         return false;
     for (size_t at = 0; (sandbox = table_next(&all->by_id, &at));)
-        apply(sandbox, &lease);
+        apply(all, sandbox, &lease);
     return true;
 }
 

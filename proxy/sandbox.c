@@ -33,7 +33,7 @@ static void free_grant(struct grant *grant)
     arena_free(&grant->arena);
 }
 
-void grant_match_again(struct grant *grant)
+void grant_match_again(struct sandboxes *all, struct grant *grant)
 {
     struct span values[2 * POLICY_MAX_CREDENTIALS];
     size_t count = 0;
@@ -46,11 +46,11 @@ void grant_match_again(struct grant *grant)
                 values[count++] = secret_reveal(secrets[k]);
     }
     matcher_release(grant->matcher);
-    grant->matcher = matcher_new(values, count);
+    grant->matcher = matcher_shared(&all->matchers, values, count);
 }
 
-static bool read_grant(const struct sandbox_message *message, struct grant *grant,
-                       struct error *err)
+static bool read_grant(struct sandboxes *all, const struct sandbox_message *message,
+                       struct grant *grant, struct error *err)
 {
     *grant = (struct grant){.policy = sandbox_message_policy(message, err)};
     if (!grant->policy)
@@ -61,11 +61,11 @@ static bool read_grant(const struct sandbox_message *message, struct grant *gran
 
         grant->keys[i].placeholder = arena_copy(&grant->arena, credential->placeholder);
         if (credential->state == SECRET_PRESENT)
-            grant->keys[i].secret = secret_new(credential->secret);
+            grant->keys[i].secret = secret_shared(&all->secrets, credential->secret);
         else
-            key_set_lease(&grant->keys[i], &credential->lease);
+            key_set_lease(all, &grant->keys[i], &credential->lease);
     }
-    grant_match_again(grant);
+    grant_match_again(all, grant);
     if (message->token_key.len)
         grant->token_key = secret_new(message->token_key);
     grant->sources = arena_alloc(&grant->arena, message->source_count, sizeof *grant->sources);
@@ -168,7 +168,7 @@ bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message,
     struct sandbox *sandbox = sandbox_by_id(all, message->id);
     struct grant grant;
 
-    if (!read_grant(message, &grant, err))
+    if (!read_grant(all, message, &grant, err))
         return false;
     if (!sandbox)
         sandbox = add_sandbox(all, message);
@@ -223,7 +223,7 @@ void sandboxes_remove_all(struct sandboxes *all)
         close(all->slates);
     table_free(&all->by_name);
     table_free(&all->by_source);
-    *all = (struct sandboxes){0};
+    *all = (struct sandboxes){.secrets = all->secrets, .matchers = all->matchers};
     for (size_t at = 0; (sandbox = table_next(&by_id, &at));)
         end_sandbox(sandbox);
     table_free(&by_id);

@@ -31,9 +31,6 @@ struct grant {
     struct arena arena;
 };
 
-/* After a key's secret has changed. */
-void grant_match_again(struct grant *grant);
-
 struct sandbox {
     uint32_t id;
     char *name;
@@ -57,7 +54,8 @@ struct sandbox {
 /* The zero value is empty. */
 struct sandboxes {
     struct table by_id, by_name, by_source;
-    uint32_t prefix_uses[2][129]; /* how many sources have each length, for IPv4 and IPv6 */
+    uint32_t prefix_uses[2][129];   /* how many sources have each length, for IPv4 and IPv6 */
+    struct table secrets, matchers; /* one of each for all who hold it: locked memory is scarce */
     bool has_slates;
     int slates;
 };
@@ -83,3 +81,6 @@ void sandbox_watch_expiry(struct sandbox *sandbox, struct loop *loop, int64_t at
 /* A removed sandbox stays in memory while it is held. */
 struct sandbox *sandbox_hold(struct sandbox *sandbox);
 void sandbox_release(struct sandbox *sandbox);
+
+/* After a key's secret has changed. */
+void grant_match_again(struct sandboxes *all, struct grant *grant);

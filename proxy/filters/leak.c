@@ -55,11 +55,13 @@ static void scrub(const struct matcher *matcher, struct entry_begin *begin, stru
 void leak_scrub(const struct sandboxes *all, const struct sandbox *sandbox,
                 struct entry_begin *begin, struct arena *arena)
 {
+    const struct matcher *matcher;
+
     if (sandbox)
         scrub(sandbox->grant.matcher, begin, arena);
     else
-        for (size_t at = 0; (sandbox = table_next(&all->by_id, &at));)
-            scrub(sandbox->grant.matcher, begin, arena);
+        for (size_t at = 0; (matcher = table_next(&all->matchers, &at));)
+            scrub(matcher, begin, arena);
 }
 
 static void scrub_in_place(const struct matcher *matcher, char *text)

@@ -2,9 +2,11 @@
 
 #include "base/buffer.h"
 #include "base/secret.h"
+#include "base/table.h"
 #include "proxy/mask/anchors.h"
 #include "proxy/mask/escapes.h"
 
+#include <sodium.h>
 #include <stdlib.h>
 
 enum {
@@ -35,6 +37,8 @@ struct needle {
 };
 
 struct matcher {
+    struct table *pool;                             /* NULL unless it is shared */
+    unsigned char digest[crypto_generichash_BYTES]; /* of its values: its key there */
     struct anchors anchors;
     anchor_search *search;
     unsigned char fold[256];
@@ -134,6 +138,29 @@ struct matcher *matcher_new(const struct span *values, size_t count)
     return matcher_hold(matcher);
 }
 
+struct matcher *matcher_shared(struct table *pool, const struct span *values, size_t count)
+{
+    unsigned char digest[crypto_generichash_BYTES];
+    crypto_generichash_state state;
+
+    crypto_generichash_init(&state, NULL, 0, sizeof digest);
+    for (const struct span *value = values; count && value < values + count; value++) {
+        crypto_generichash_update(&state, (const unsigned char *)&value->len, sizeof value->len);
+        crypto_generichash_update(&state, (const unsigned char *)value->ptr, value->len);
+    }
+    crypto_generichash_final(&state, digest, sizeof digest);
+    sodium_memzero(&state, sizeof state);
+
+    struct matcher *matcher = matcher_hold(table_get(pool, span_at(digest, sizeof digest)));
+
+    if (!matcher && (matcher = matcher_new(values, count))) {
+        matcher->pool = pool;
+        memcpy(matcher->digest, digest, sizeof digest);
+        table_put(pool, span_at(matcher->digest, sizeof digest), matcher);
+    }
+    return matcher;
+}
+
 struct matcher *matcher_hold(struct matcher *matcher)
 {
     if (matcher)
@@ -145,6 +172,11 @@ void matcher_release(struct matcher *matcher)
 {
     if (!matcher || --matcher->holders)
         return;
+    if (matcher->pool) {
+        table_remove(matcher->pool, span_at(matcher->digest, sizeof matcher->digest));
+        if (matcher->pool->count == 0)
+            table_free(matcher->pool);
+    }
     secret_free(matcher->values);
     explicit_bzero(matcher, sizeof *matcher + matcher->count * sizeof(struct needle));
     free(matcher);

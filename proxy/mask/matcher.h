@@ -17,12 +17,17 @@ enum {
 };
 
 struct matcher;
+struct table;
 
 /* Copies the values into secret memory. NULL, which every call here takes, if none is long enough.
  * It is never changed, and is freed by its last holder's release. */
 struct matcher *matcher_new(const struct span *values, size_t count);
 struct matcher *matcher_hold(struct matcher *matcher);
 void matcher_release(struct matcher *matcher);
+
+/* Like matcher_new, but with one matcher for equal values, as secret_shared has one secret. The
+ * pool's values are the matchers that are in use. */
+struct matcher *matcher_shared(struct table *pool, const struct span *values, size_t count);
 
 /* Calls `on_hit` with each spelling, as a part of `text`: in no order, and perhaps more than once.
  */
