@@ -5,3 +5,5 @@ libkeysluice_a_SOURCES += \
 	keeper/roster_json.c keeper/roster_json.h \
 	keeper/roster_store.c keeper/roster_store.h \
 	proxy/slate.c proxy/slate.h
+
+unit_tests += tests/unit/slate_test

@@ -1,0 +1,206 @@
+openapi: 3.1.0
+info:
+  title: keysluice admin API
+  version: "1"
+  description: >
+    HTTP and JSON on the Unix socket admin.sock in the home, for the home's owner only. A change is
+    answered once every worker has applied it. A call that is refused with 4xx has changed nothing.
+    A member or a query parameter that is not listed here is refused with 400.
+servers:
+  - url: http://keysluice
+
+paths:
+  /v1/reload:
+    post:
+      operationId: reload
+      summary: Reread the config, the policies and the vault, all or nothing
+      parameters:
+        - {name: scope, in: query, description: Reread only the secrets, schema: {enum: [secrets]}}
+      responses:
+        "200":
+          description: Applied
+          content:
+            application/json:
+              schema: {type: object, required: [reloaded], properties: {reloaded: {const: true}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/sandboxes:
+    get:
+      operationId: listSandboxes
+      summary: List the sandboxes, by name
+      responses:
+        "200":
+          description: Every sandbox
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: createSandbox
+      summary: Add a sandbox; 409 if the name is taken
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              allOf:
+                - {$ref: "#/components/schemas/Change"}
+                - {required: [name], properties: {name: {$ref: "#/components/schemas/Name"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/sandboxes/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: getSandbox
+      summary: Show a sandbox with its definition
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Problem"}
+    put:
+      operationId: putSandbox
+      summary: Add a sandbox, or replace its policy; 409 for one of the config or the flags
+      description: An existing sandbox keeps its tokens, and its `source` and `ttl` unless they are given.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Change"}
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        "201": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: removeSandbox
+      summary: Remove a sandbox, revoke its tokens and end its connections; 409 for one of the config or the flags
+      responses:
+        "200":
+          description: Removed
+          content:
+            application/json:
+              schema: {type: object, required: [removed], properties: {removed: {const: true}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/sandboxes/{name}/rotate:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: rotateSandbox
+      summary: Revoke a sandbox's tokens and end its connections
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/sandboxes/{name}/token:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      operationId: issueToken
+      summary: Sign a token; nothing is stored
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                instance: {type: [string, "null"], pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"}
+                ttl: {$ref: "#/components/schemas/Ttl"}
+      responses:
+        "200":
+          description: The token and its claims
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [token, sandbox, instance, expires]
+                additionalProperties: false
+                properties:
+                  token: {type: string}
+                  sandbox: {$ref: "#/components/schemas/Name"}
+                  instance: {type: [string, "null"]}
+                  expires: {$ref: "#/components/schemas/Expiry"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/sandboxes/{name}/env:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      operationId: getEnvironment
+      summary: What `keysluice env` is made from
+      responses:
+        "200":
+          description: What the sandbox needs
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [variables, proxies, token, trust_directory]
+                properties:
+                  variables:
+                    description: Placeholders and git settings
+                    type: object
+                    additionalProperties: {type: string}
+                  proxies:
+                    description: The addresses of the proxy's listeners
+                    type: array
+                    items: {type: string}
+                  token: {description: With no instance and no expiry, type: string}
+                  trust_directory: {description: Where the CA's files are, type: string}
+        default: {$ref: "#/components/responses/Problem"}
+
+components:
+  parameters:
+    Name: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+
+  responses:
+    Sandbox:
+      description: The sandbox
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Sandbox"}
+    Problem:
+      description: >
+        400 for a body or a query that cannot be read, 403 for another user, 404, 405, 409 for a
+        conflict, 422 for a bad value or a bad file, 500 for a failure of the daemon
+      content:
+        application/problem+json:
+          schema:
+            type: object
+            required: [title, status, detail]
+            additionalProperties: false
+            properties:
+              title: {type: string}
+              status: {type: integer}
+              detail: {type: string}
+              located: {description: "`detail` starts with FILE:LINE:COLUMN", const: true}
+
+  schemas:
+    Name: {type: string, pattern: "^[a-z0-9][a-z0-9._-]{0,62}$"}
+    Ttl:
+      description: A duration from now, such as 90s, 2h or 7d, at most 3650d; null for no end
+      type: [string, "null"]
+    Expiry: {type: [string, "null"], format: date-time}
+    Strings: {type: [array, string, "null"], items: {type: string}}
+    Definition:
+      type: object
+      properties:
+        policy: {description: "A policy's text, or the policy as an object", type: [string, object, "null"]}
+        policy_name: {description: What errors and rule names call it, type: [string, "null"]}
+        use: {$ref: "#/components/schemas/Strings", description: As --use}
+        allow: {$ref: "#/components/schemas/Strings", description: As --allow}
+        source: {$ref: "#/components/schemas/Strings", description: Addresses and ranges; null for none}
+    Change:
+      allOf:
+        - {$ref: "#/components/schemas/Definition"}
+        - properties: {ttl: {$ref: "#/components/schemas/Ttl"}}
+    Sandbox:
+      type: object
+      required: [name, origin, source, credentials, expires, policy_name, problem]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        origin: {enum: [api, config, flags]}
+        source: {type: array, items: {type: string}}
+        credentials: {type: array, items: {type: string}}
+        expires: {$ref: "#/components/schemas/Expiry"}
+        policy_name: {type: [string, "null"]}
+        problem:
+          description: Why its stored policy no longer loads. It is denied everything meanwhile
+          type: [string, "null"]
+        definition: {$ref: "#/components/schemas/Definition", description: Only when one sandbox is asked for}

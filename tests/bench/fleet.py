@@ -1,0 +1,74 @@
+"""What many sandboxes cost: adding one, keeping one, and a request beside the others."""
+
+import contextlib
+import time
+
+from support.admin import Admin
+
+from . import load
+from .lab import KIB, check
+from .measures import SETTLE_SECONDS, cpu_samples
+from .proxies import Keysluice
+from .report import Row
+
+SANDBOXES = 10000
+
+
+def register(proxy, count):
+    """Adds sandboxes that each have a key, presets, a rule and a source. Returns each one's ms."""
+    times = []
+    with contextlib.closing(Admin(proxy.home / "admin.sock")) as admin:
+        for number in range(count):
+            body = {"use": ["bench", "github", "pypi"], "ttl": "1d",
+                    "policy": f"allow: GET https://docs.example.test/{number}/**",
+                    "source": f"127.1.{number >> 8}.{number & 255}"}
+            began = time.perf_counter()
+            answer = admin.call("PUT", f"/v1/sandboxes/job-{number}", body)
+            times.append((time.perf_counter() - began) * 1e3)
+            check(answer.status == 201, f"sandbox {number} was not added: {answer.body}")
+    return times
+
+
+class Crowded(Keysluice):
+    """The measured sandbox has SANDBOXES others beside it."""
+
+    name = "crowded"
+    address = (Keysluice.address[0], 8451)
+    relay_address = (Keysluice.address[0], 9451)
+
+    def populate(self):
+        register(self, SANDBOXES)
+
+    @contextlib.contextmanager
+    def running(self):
+        with super().running():
+            self.populate()
+            yield self
+
+
+def cpu_ratio(lab, crowded, rounds, count=8000):
+    """Round by round, the CPU a request of the kind `crowded` over that with one sandbox."""
+    def work(proxy):
+        load.h2load(proxy, "/small", count, "--h1", "--clients=32")
+
+    samples = cpu_samples(lab, [Keysluice, crowded], rounds, work, 1)
+    return [100 * many / one for one, many in zip(samples[Keysluice.name], samples[crowded.name])]
+
+
+def fleet(lab, kinds, rounds=13):
+    """with 10,000 sandboxes: the time to add one, the memory of one, and CPU a request"""
+    if Keysluice not in kinds:
+        return []
+    with Keysluice(lab).running() as proxy:
+        before = proxy.service.memory()
+        times = sorted(register(proxy, SANDBOXES))
+        time.sleep(SETTLE_SECONDS)
+        each = (proxy.service.memory() - before) / SANDBOXES / KIB
+
+    figures = [
+        ("`sandbox add` by the API, p50", "ms", [times[SANDBOXES // 2]]),
+        ("`sandbox add` by the API, p99", "ms", [times[SANDBOXES * 99 // 100]]),
+        ("Memory an idle sandbox", "KiB", [each]),
+        ("CPU a request, 10,000 sandboxes to one", "%", cpu_ratio(lab, Crowded, rounds)),
+    ]
+    return [Row(title, unit, {Keysluice.name: samples}) for title, unit, samples in figures]
