@@ -1,0 +1,25 @@
+/* proxy/meter/usage.h: what a finished call used, in the same terms for every provider. */
+#pragma once
+
+#include "proxy/meter/call.h"
+
+#define USAGE_MAX_TOKENS UINT64_C(1000000000000) /* a larger count is taken for unreadable */
+
+enum usage_state {
+    USAGE_UNKNOWN, /* it may have spent anything: a hang-up, or an answer that cannot be read */
+    USAGE_KNOWN,
+    USAGE_NONE, /* it spent nothing: it was never sent, or the provider answered with an error */
+};
+
+/* The counts are 0 unless the state is USAGE_KNOWN. A part never exceeds its whole. */
+struct usage {
+    enum usage_state state;
+    uint64_t input;            /* all of it */
+    uint64_t cached;           /* the part of `input` that was read from a cache */
+    uint64_t cache_write;      /* the part of `input` that was written to one */
+    uint64_t cache_write_hour; /* the part of `cache_write` that is kept for an hour */
+    uint64_t output;           /* all of it */
+    uint64_t reasoning;        /* the part of `output` that was thinking */
+
+    char model[MODEL_NAME_SIZE]; /* that answered, in the provider's words; "" if it did not say */
+};
