@@ -39,6 +39,9 @@ static const struct credential *owner_of(const struct walk *walk, enum auth_kind
     for (size_t i = 0, count = policy_credential_count(policy); i < count; i++) {
         const struct credential *credential = policy_credential(policy, i);
 
+        /* A host may store or show what comes in another credential's place. */
+        if (walk->credential && credential != walk->credential)
+            continue;
         if (credential->auth.kind == kind &&
             header_names_match(name, span_of(credential->auth.name)) &&
             (!owner || (walk->host && credential_has_host(credential, walk->host))))

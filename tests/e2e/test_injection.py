@@ -122,6 +122,19 @@ def test_placeholder_is_left_alone_outside_key_places(origin, serve):
     assert origin.last.headers["authorization"] == f"Bearer {KEY}"
 
 
+def test_placeholder_is_left_alone_in_another_credentials_place(origin, serve, home):
+    home.secret("search", "search-key-value", host="search.example.test", auth="query:q")
+    home.secret("notes", "notes-key-value", host="notes.example.test", auth="header:X-Note")
+    client = serve(use=["billing", "search", "notes"]).client()
+    placeholder = client.env["BILLING_KEY"]
+
+    client.get(f"{API}/?q={placeholder}", {"X-Note": placeholder})
+
+    assert origin.last.target == f"/?q={placeholder}"
+    assert origin.last.headers["x-note"] == placeholder
+    assert origin.last.headers["authorization"] == f"Bearer {KEY}"
+
+
 def test_other_headers_are_untouched(origin, serve):
     client = serve(use=["billing"]).client()
     others = [("anthropic-beta", "a-2025,b-2026"), ("Anthropic-Version", "2023-06-01"),
