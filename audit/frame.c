@@ -1,5 +1,7 @@
 #include "audit/frame.h"
 
+#include "policy/glob.h"
+
 #include <endian.h>
 
 enum {
@@ -73,32 +75,49 @@ enum {
 _Static_assert(FRAME_HEAD + COUNT_OF(fields) * (FIELD_HEAD + SHORT) + 4 * LONG <= FRAME_LIMIT,
                "every field, four of them long, must fit a frame");
 
+/* The character at `*at`, whether it is percent-encoded or not, and steps past it. NUL at the end.
+ */
+static char take_character(struct span text, size_t *at)
+{
+    int escaped = percent_escape_at(text, *at);
+
+    if (*at >= text.len)
+        return '\0';
+    *at += escaped < 0 ? 1 : 3;
+    return (char)(escaped < 0 ? text.ptr[*at - 1] : escaped);
+}
+
+static bool is_token_character(char c)
+{
+    return ascii_is_alnum(c) || span_has(SPAN("-._~"), c);
+}
+
 /* How much of the start of `text` is a placeholder's or a token's telling part. */
 static size_t stand_in_length(struct span text)
 {
-    size_t n = 4;
+    char tag[4];
+    size_t end = 0, count = 0;
 
-    if (span_starts(text, SPAN("ksph"))) {
-        while (n < text.len && n < 4 + PLACEHOLDER_DIGITS && ascii_hex_value(text.ptr[n]) >= 0)
-            n++;
-        return n == 4 + PLACEHOLDER_DIGITS ? n : 0;
+    for (size_t i = 0; i < sizeof tag; i++)
+        tag[i] = take_character(text, &end);
+    if (memcmp(tag, "ksph", sizeof tag) == 0) {
+        while (count < PLACEHOLDER_DIGITS && ascii_hex_value(take_character(text, &end)) >= 0)
+            count++;
+        return count == PLACEHOLDER_DIGITS ? end : 0;
     }
-    if (!span_starts(text, SPAN("kstk")))
+    if (memcmp(tag, "kstk", sizeof tag) != 0)
         return 0;
-    while (n < text.len && (ascii_is_alnum(text.ptr[n]) || span_has(SPAN("-._~"), text.ptr[n])))
-        n++;
-    return n >= 4 + SHORTEST_TOKEN ? n : 0;
+    for (size_t at = end; is_token_character(take_character(text, &at)); count++)
+        end = at;
+    return count >= SHORTEST_TOKEN ? end : 0;
 }
 
 /* Looks at the uncut `text`, so that one which straddles the cut is found too. */
 static void star_out(char *copy, size_t len, struct span text)
 {
-    for (const char *k = memchr(copy, 'k', len); k;) {
-        size_t at = (size_t)(k - copy);
-
-        memset(copy + at, '*', size_min(stand_in_length(span_skip(text, at)), len - at));
-        k = memchr(k + 1, 'k', len - at - 1);
-    }
+    for (size_t at = 0; at < len; at++)
+        if (copy[at] == 'k' || copy[at] == '%')
+            memset(copy + at, '*', size_min(stand_in_length(span_skip(text, at)), len - at));
 }
 
 static char *put_field(char *at, size_t tag, struct span value)

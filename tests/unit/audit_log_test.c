@@ -123,6 +123,10 @@ static void a_path_keeps_no_query_password_placeholder_or_token(void **state)
         {"http://me:hunter2@a.test/x?y", "/x"},
         {"/k/" PLACEHOLDER "/x", "/k/************************************/x"},
         {"/kstkAAAAbbbb-_AAAAbbbbCC/x", "/************************/x"},
+        {"/%6Bsph0123456789abcdef0123456789abcde%66/x",
+         "/****************************************/x"},
+        {"/kstkAAAAbbbb%2D%5fAAAAbbbbCC%2Fx", "/****************************%2Fx"},
+        {"/%6bs%", "/%6bs%"},
         {"/worksphere/kstk", "/worksphere/kstk"},
         {"*", "*"},
     };
