@@ -2,7 +2,9 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "base/say.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -154,6 +156,53 @@ static void add_working_directory(struct view *view)
     const char *logical = getenv("PWD"), *real = canonical(view, logical);
 
     add_layer(view, LAYER_KEPT, view->cwd, real && !strcmp(real, view->cwd) ? logical : view->cwd);
+}
+
+/* Whether the deepest layer at or above `path` keeps the host's files out of sight. */
+static bool is_out_of_sight(const struct view *view, const char *path)
+{
+    const struct layer *deepest = NULL;
+
+    for (const struct layer *layer = view->layers; layer < view->layers + view->count; layer++)
+        if (path_is_within(path, layer->path) &&
+            (!deepest || strlen(layer->path) > strlen(deepest->path) ||
+             (strlen(layer->path) == strlen(deepest->path) && layer->kind > deepest->kind)))
+            deepest = layer;
+    return deepest && deepest->kind != LAYER_KEPT && deepest->kind != LAYER_READ_ONLY;
+}
+
+static bool holds_only_state(struct view *view, const char *directory)
+{
+    DIR *entries = path_is_within(view->cwd, directory) ? NULL : opendir(directory);
+    bool only = entries != NULL;
+
+    for (struct dirent *entry; only && (entry = readdir(entries));)
+        only = !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") ||
+               is_within_kind(view, arena_format(&view->arena, "%s/%s", directory, entry->d_name),
+                              LAYER_STATE);
+    if (entries)
+        closedir(entries);
+    return only;
+}
+
+/* The kernel drops the cover of a file when the host renames another into its place, as those who
+ * rotate keys do. The cover of its directory stays. */
+static void guard_against_rotation(struct view *view, const char *file)
+{
+    char *parent = path_directory(file);
+    const char *directory = canonical(view, parent);
+    struct stat status;
+
+    free(parent);
+    if (!directory || is_out_of_sight(view, directory) || stat(file, &status) != 0 ||
+        !S_ISREG(status.st_mode))
+        return;
+    if (holds_only_state(view, directory))
+        add_layer(view, LAYER_HIDDEN, directory, directory);
+    else
+        say_warning("the command can read %s if it is replaced meanwhile; keep it in a directory "
+                    "of its own, or --hide the one it is in",
+                    file);
 }
 
 static bool check_kept(const struct view *view, const struct layer *kept, struct error *err)
@@ -314,6 +363,9 @@ static bool collect(struct view *view, const struct plan *plan, struct span host
         if (path)
             add_layer(view, LAYER_PRIVATE, path, path);
     }
+    for (size_t i = 0; i < view->count; i++)
+        if (view->layers[i].kind == LAYER_STATE)
+            guard_against_rotation(view, view->layers[i].given);
     return view->count <= VIEW_MAX_LAYERS ||
            fail(err, "more than %d paths are hidden or exposed; name their directories instead",
                 VIEW_MAX_LAYERS);
