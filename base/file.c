@@ -128,6 +128,22 @@ void file_remove_matching(const char *directory, const char *prefix, size_t more
     closedir(listing);
 }
 
+int file_hold(const char *path)
+{
+    return path ? open(path, O_PATH | O_CLOEXEC) : -1;
+}
+
+bool file_is_replaced(int held, const char *path)
+{
+    struct stat before, now;
+
+    if (stat(path, &now) != 0)
+        return false;
+    if (fstat(held, &before) == 0 && before.st_dev == now.st_dev && before.st_ino == now.st_ino)
+        return false;
+    return now.st_uid == geteuid() || access(path, W_OK) == 0;
+}
+
 bool file_make_directory(const char *path, mode_t mode, struct error *err)
 {
     if (is_directory(path))

@@ -28,6 +28,13 @@ int file_lock(const char *path, struct error *err);
 /* Removes, as far as it can, the files whose names are `prefix` and `more` bytes more. */
 void file_remove_matching(const char *directory, const char *prefix, size_t more);
 
+/* A descriptor that only keeps the file's identity from being reused, or -1. NULL is fine. */
+int file_hold(const char *path);
+
+/* Whether `path` now leads to another file than `held`, and one that this user could have written.
+ */
+bool file_is_replaced(int held, const char *path);
+
 /* Like `mkdir -p`. */
 bool file_make_directory(const char *path, mode_t mode, struct error *err);
 

@@ -1,4 +1,5 @@
 /* cli/run.c: a keeper with one sandbox, for as long as one command lasts. */
+#include "base/file.h"
 #include "base/say.h"
 #include "capture/capture.h"
 #include "capture/init.h"
@@ -22,6 +23,7 @@ struct run {
     const struct args *args;
     struct run_options options;
     struct policy_flags policy_flags;
+    int first_policy; /* the file that is read-only in the sandbox, held until we exit */
     struct context context;
     struct capture capture;
     struct event_base *events;
@@ -37,6 +39,15 @@ static bool trust_policy(const struct run *run, const struct policy_flags *flags
                                                         flags->source.text, err);
 }
 
+/* The sandbox can write a file that has taken the place of the read-only one. */
+static bool trust_replacement(const struct run *run, const struct policy_source *source,
+                              struct error *err)
+{
+    return !file_is_replaced(run->first_policy, source->name) ||
+           span_eq(source->text, run->policy_flags.source.text) ||
+           trust_check(run->context.home, source->name, source->text, err);
+}
+
 /* A reload reads the file that the run started with, if that can be read twice. */
 static bool reread_policy(const struct run *run, struct arena *arena, struct policy_source *source,
                           struct error *err)
@@ -49,7 +60,7 @@ static bool reread_policy(const struct run *run, struct arena *arena, struct pol
 
     bool ok = policy_flags_read(run->args, POLICY_DISCOVER, &fresh, err) &&
               (fresh.source.name || fail(err, "%s is gone; put it back", source->name)) &&
-              trust_policy(run, &fresh, false, err);
+              trust_policy(run, &fresh, false, err) && trust_replacement(run, &fresh.source, err);
 
     if (ok)
         source->text = arena_copy(arena, fresh.source.text);
@@ -102,6 +113,7 @@ static bool start_keeper(struct run *run, struct error *err)
         !trust_policy(run, &run->policy_flags, true, err))
         return false;
 
+    run->first_policy = file_hold(run->policy_flags.source.name);
     sigemptyset(&write_errors);
     sigaddset(&write_errors, SIGPIPE);
     sigaddset(&write_errors, SIGXFSZ);

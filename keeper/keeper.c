@@ -252,6 +252,11 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
     keeper->context->leases = leases_new(keeper);
     keeper->next_ca_check_ms = clock_steady_ms() + CA_CHECK_EVERY_MS;
     keeper->tick = must(event_new(options->events, -1, EV_PERSIST, on_tick, keeper));
+    if (options->role == KEEPER_RUN) {
+        keeper->first_home = file_hold(keeper->context->home);
+        keeper->first_config = file_hold(keeper->context->config->path);
+        keeper->first_roots = file_hold(keeper->context->config->ca_path);
+    }
     doors_init(&keeper->doors);
     keeper->attachments = attachments_new(keeper);
     if (!load_state(keeper, err) || !open_log(keeper, err) || !start_workers(keeper, err)) {

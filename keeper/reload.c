@@ -1,4 +1,5 @@
 /* A reload prepares everything that can fail beside the old state, and only then swaps. */
+#include "base/file.h"
 #include "base/say.h"
 #include "keeper/admin_calls.h"
 #include "keeper/attachments.h"
@@ -84,6 +85,26 @@ static bool check_nothing_new_to_guard(const struct context *context, const stru
     return true;
 }
 
+/* A mount covers one file, and not another that is renamed into its place. */
+static bool check_still_guarded(const char *home, int first, const char *path, struct error *err)
+{
+    return !is_newly_exposed(home, NULL, path) || !file_is_replaced(first, path) ||
+           fail(err,
+                "%s was replaced, so the sandbox could have changed it; check it, and start `run` "
+                "again",
+                path);
+}
+
+static bool check_guards(const struct keeper *keeper, const struct config *new, struct error *err)
+{
+    const char *home = keeper->context->home;
+
+    return check_nothing_new_to_guard(keeper->context, new, err) &&
+           check_still_guarded(home, keeper->first_home, home, err) &&
+           check_still_guarded(home, keeper->first_config, new->path, err) &&
+           check_still_guarded(home, keeper->first_roots, new->ca_path, err);
+}
+
 static bool prepare_config(const struct keeper *keeper, struct change *change, struct error *err)
 {
     const struct context *context = keeper->context;
@@ -98,8 +119,7 @@ static bool prepare_config(const struct keeper *keeper, struct change *change, s
 
     if (key)
         return fail(err, "`%s` cannot change while keysluice runs; restart it, or undo that", key);
-    return keeper->options.role != KEEPER_RUN ||
-           check_nothing_new_to_guard(context, change->config, err);
+    return keeper->options.role != KEEPER_RUN || check_guards(keeper, change->config, err);
 }
 
 /* The sandbox of a `run` trusts the CA that it started with. */

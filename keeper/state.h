@@ -18,6 +18,9 @@ struct keeper {
     struct attachments *attachments;
     struct attach_socket *attach_socket; /* the daemon's */
 
+    /* Under `run`: the files that were covered in the sandbox at the start, held until we exit. */
+    int first_home, first_config, first_roots;
+
     struct ca *ca;
     uint32_t ca_serial;
     struct leaf_key *leaf_key;
