@@ -42,5 +42,5 @@ libkeysluice_a_SOURCES += \
 
 include proxy/http/h2.mk
 include proxy/mask/mask.mk
-unit_tests += tests/unit/h1_read_test
+unit_tests += tests/unit/h1_read_test tests/unit/leaves_test
 include proxy/gateway.mk
