@@ -86,8 +86,20 @@ static void start_decoding(struct hold *hold)
 
     if (!codings_of(&hold->sent->fields, &codings))
         hold->problem = "its Content-Encoding is not gzip, deflate, br or zstd";
+    else if (codings.count > 1)
+        hold->problem = "it has more than one Content-Encoding";
     else if (codings.count)
         hold->decoder = decoder_new(&codings);
+}
+
+/* Many origins ignore Content-Encoding, and deflate and brotli have no magic number: nearly any
+ * text is the start of some stream. Such an origin would act on what was never judged. */
+static bool starts_like_text(struct span raw)
+{
+    static const char starts[] = "{[/ \t\r\n\xef\xfe\xff"; /* and its NUL */
+
+    return raw.len &&
+           (memchr(starts, raw.ptr[0], sizeof starts) || ascii_hex_value(raw.ptr[0]) >= 0);
 }
 
 static void decode_slice(struct hold *hold, size_t limit)
@@ -107,6 +119,8 @@ static void decode_slice(struct hold *hold, size_t limit)
     hold->plain_whole = hold->ended && progress == PROGRESS_HUNGRY;
     if (progress == PROGRESS_FAILED || (hold->plain_whole && !decoder_is_complete(hold->decoder)))
         hold->problem = "it is not encoded as its Content-Encoding says";
+    else if (starts_like_text(buffer_span(&hold->raw)))
+        hold->problem = "it could also be read without its Content-Encoding; use gzip";
 }
 
 struct body hold_read(struct hold *hold, size_t limit)

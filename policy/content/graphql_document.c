@@ -9,6 +9,7 @@
 enum {
     MAX_DEPTH = 128, /* of brackets, and of fragments within fragments at the root */
     MAX_DEFINITIONS = 10000,
+    MAX_BYTES = 512 << 10, /* in all of a request's documents; data belongs in variables */
 };
 
 struct token {
@@ -287,6 +288,10 @@ bool read_graphql_document(struct reader *reader, struct span text)
     size_t before = reader->count;
     bool ok = true;
 
+    reader->document_bytes += text.len;
+    if (reader->document_bytes > MAX_BYTES)
+        return reader_fail(reader, LIKENESS_CERTAIN,
+                           "its GraphQL text is over 512 KiB; put data in variables");
     for (advance(&lexer); ok && lexer.token.kind != TOKEN_END;)
         ok = read_definition(&document, &lexer);
     for (size_t i = 0; ok && i < document.count; i++) {

@@ -5,6 +5,10 @@
 #include "policy/content/reader.h"
 #include "policy/rule.h"
 
+enum {
+    MAX_PARAMETERS = 10000,
+};
+
 static const char stored_query[] = "it names a stored query, whose text is not in the request";
 
 /* What Apollo, Relay and the GraphQL over HTTP draft call the name of a stored query. */
@@ -32,7 +36,12 @@ static struct span form_decode(struct reader *reader, struct span text)
 static bool read_form(struct reader *reader, struct span form)
 {
     struct span value;
+    size_t separators = 0;
 
+    for (size_t i = 0; i < form.len; i++)
+        separators += form.ptr[i] == '&' || form.ptr[i] == ';';
+    if (separators > MAX_PARAMETERS)
+        return reader_fail(reader, LIKENESS_CERTAIN, "it has over 10,000 parameters");
     for (size_t i = 0; i < COUNT_OF(stored_names); i++)
         if (query_may_give(form, span_of(stored_names[i]), SPAN("*")))
             reader_fail(reader, LIKENESS_HIDDEN, stored_query);
@@ -93,6 +102,11 @@ static void read_body(struct reader *reader, struct span text)
 
     if ((is_form || is_graphql) && !reader_has_all(reader, LIKENESS_CERTAIN))
         return;
+    /* To an origin that does not decode it, a gzip file's name could be a parameter. */
+    if ((is_form || is_graphql) && fields_find(reader->request->fields, SPAN("content-encoding"))) {
+        reader_fail(reader, LIKENESS_CERTAIN, "only application/json may have a Content-Encoding");
+        return;
+    }
     if (reader_type_has(reader, SPAN("multipart/")))
         reader_fail(reader, LIKENESS_HIDDEN, "a multipart body is not read");
     if (is_form && !read_form(reader, text))

@@ -13,7 +13,7 @@ struct reader {
     struct arena scratch;
 
     struct act *acts;
-    size_t count, batch;
+    size_t count, batch, document_bytes;
     enum likeness likeness;
     struct act problem; /* if it has a name */
     bool hungry;

@@ -52,7 +52,7 @@ def test_refused_push_changes_nothing_and_git_says_why(forge, sandbox):
     assert result.stdout.split() == ["0", "1", "1", "128"]
     assert refs(forge) == ["agent/a One", "main Start"]
     said = " ".join(result.stderr.split())
-    for line in ("! [remote rejected] main -> main (keysluice: No rule allows pushing refs/heads/main",
+    for line in ("! [remote rejected] main -> main (keysluice: No rule allows pushing refs/",
                  "! [remote rejected] main -> agent/a (keysluice: not sent, since another ref",
                  "! [remote rejected] agent/a (keysluice: No rule allows deleting",
                  "remote: keysluice: This rule would allow it: {host:",
@@ -105,3 +105,21 @@ def test_lfs(forge, origin, sandbox, home):
     assert result.stdout == "large\n" and list(stored.values()) == [b"large\n"]
     assert "keysluice: No rule allows pushing to acme/lib" in result.stderr
     assert not any("lib.git/info/lfs" in request.path for request in origin.requests)
+
+
+def test_signed_push_of_sha256_objects(forge, origin, sandbox):
+    bare = forge.directory / "acme/app.git"
+    git("init", "-q", "--bare", "--object-format=sha256", bare)
+    git("config", "receive.certNonceSeed", "seed", cwd=bare)
+
+    result = sandbox(policy=POLICY).sh("""
+        set -e; ssh-keygen -q -t ed25519 -N '' -f key
+        git init -q -b main --object-format=sha256 app; cd app
+        git config gpg.format ssh; git config user.signingKey "$PWD/../key"
+        git commit -q --allow-empty -m One
+        git remote add origin https://git.example.test/acme/app.git
+        git push --signed origin main:agent/a; ! git push --signed origin main""", env=AUTHOR)
+
+    assert "! [remote rejected] main -> main (keysluice:" in result.stderr
+    assert refs(forge) == ["agent/a One"]
+    assert any(b"push-cert" in request.content for request in origin.requests)

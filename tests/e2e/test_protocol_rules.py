@@ -75,7 +75,7 @@ def test_refusals_come_in_the_protocols_own_form(origin, serve, home):
     assert connection.get("/graphql?query=mutation%7Ba%7D").json["errors"]
 
     answer = connection.request("POST", "/app/git-receive-pack", (), commands("refs/heads/main"))
-    assert answer.content.startswith(b"000eunpack ok\n") and b"ng refs/heads/main " in answer.content
+    assert answer.body.startswith("000eunpack ok\n") and "ng refs/heads/main " in answer.body
     assert origin.connections == 0
 
 
@@ -99,12 +99,24 @@ def test_body_that_cannot_be_read_is_refused_with_the_cause(origin, serve, sanit
             ("compress", good, "request-not-allowed", "Content-Encoding is not"),
             ("gzip", good, "request-not-allowed", "not encoded as"),
             ("gzip", gzip.compress(good)[:-4], "request-not-allowed", "not encoded as"),
+            ("gzip, gzip", gzip.compress(gzip.compress(good)), "request-not-allowed", "than one"),
             ("gzip", bomb, "too-large", "rule_body_size")):
         answer = client.post(f"{API}/mcp", body, {"Content-Encoding": coding})
         assert answer.reason == reason and cause in answer.body, answer
 
     assert origin.connections == 0
     assert sanitized or daemon.peak_memory() < 64 << 20
+
+
+def test_json_cannot_pass_for_the_start_of_a_compressed_file(origin, serve):
+    """As deflate, this start decodes to something that is not JSON."""
+    client = serve(policy={"allow": HOST, "deny": {"host": HOST, "mcp": {"tools": "a"}}}).client()
+    connection = begin_post(client, "/mcp", {"Content-Encoding": "deflate"})
+
+    connection.wire.send(chunk(b'{"'))
+
+    assert connection.read().reason == "denied-by-rule"
+    assert origin.connections == 0
 
 
 def test_other_uploads_to_the_host_stream(origin, serve):

@@ -308,6 +308,7 @@ static void test_limits(void **state)
                     "\"arguments\": {\"path\": [",
                     "\"/docs/a;b//c\\\\d/./%2541\",", 50000, "\"/docs\"]}}}", "too-large");
     expect_repeated(queries, "{\"query\": \"", "{a", 100000, "\"}", "?too deeply");
+    expect_repeated(queries, "{\"query\": \"{a", " ", 512 << 10, "}\"}", "?512 KiB");
 }
 
 /* ---- graphql ---- */
@@ -501,6 +502,24 @@ static void test_verdict_does_not_depend_on_how_the_body_arrives(void **state)
     arena_free(&arena);
 }
 
+static void test_encoded_form_is_refused(void **state)
+{
+    (void)state;
+    struct policy *policy = load(graph);
+    struct field headers[] = {{SPAN("Content-Type"), SPAN("application/x-www-form-urlencoded")},
+                              {SPAN("Content-Encoding"), SPAN("gzip")}};
+    struct probe probe;
+
+    judge_with_body(policy, GQL, SPAN("query={me}"), &probe);
+    for (size_t count = 1; count <= 2; count++) {
+        probe.example.request.fields = &(struct fields){headers, count, count};
+        assert_int_equal(example_decide(policy, &probe.example).verdict == VERDICT_ALLOW,
+                         count == 1);
+        example_forget(&probe.example);
+    }
+    policy_free(policy);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -517,6 +536,7 @@ int main(void)
         cmocka_unit_test(test_limits),
         cmocka_unit_test(test_root_fields_are_found_through_aliases_and_fragments),
         cmocka_unit_test(test_documents_are_found_wherever_servers_look),
+        cmocka_unit_test(test_encoded_form_is_refused),
         cmocka_unit_test(test_github_preset_reads_and_does_not_write),
         cmocka_unit_test(test_hint_is_a_rule_that_allows_the_request),
         cmocka_unit_test(test_name_from_a_body_cannot_widen_a_hint),
