@@ -89,7 +89,7 @@ bool reader_has_other_charset(const struct reader *reader)
 static struct span from_first_token(struct span text)
 {
     while (text.len &&
-           ((unsigned char)text.ptr[0] <= ' ' || memchr("\xef\xbb\xbf\xfe\xff", text.ptr[0], 5)))
+           ((unsigned char)text.ptr[0] <= ' ' || strchr("\xef\xbb\xbf\xfe\xff", text.ptr[0])))
         text = span_skip(text, 1);
     return text;
 }

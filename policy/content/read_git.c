@@ -88,7 +88,7 @@ static bool read_certificate_line(struct reader *reader, struct span packet)
 
 void read_push(struct reader *reader)
 {
-    struct span rest = reader->body->text, packet, line, capabilities;
+    struct span rest = reader->body->text, packet = {0}, line, capabilities;
     bool ok = true, certifying = false;
 
     while (ok && take_packet(reader, &rest, &packet)) {

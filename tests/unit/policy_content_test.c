@@ -128,10 +128,10 @@ static void test_commands_in_a_signed_push_are_judged(void **state)
     (void)state;
     struct arena arena = {0};
 
-    CASES(forge, {PUSH, SIGNED(UPDATE("refs/heads/agent/a\n")), OK},
-          {PUSH, SIGNED(UPDATE("refs/heads/main\n")), "?heads/main"},
-          {PUSH, SIGNED(OLD, " " NEW " refs/heads/main\n"), "?one line a packet"},
-          {PUSH, SIGNED("x\n" UPDATE("refs/heads/main\n")), "?one line a packet"},
+    CASES(forge, {PUSH, SIGNED((UPDATE("refs/heads/agent/a\n"))), OK},
+          {PUSH, SIGNED((UPDATE("refs/heads/main\n"))), "?heads/main"},
+          {PUSH, SIGNED(OLD, (" " NEW " refs/heads/main\n")), "?one line a packet"},
+          {PUSH, SIGNED(("x\n" UPDATE("refs/heads/main\n"))), "?one line a packet"},
           {PUSH, PACKETS("push-cert", "\n"), "?does not end"});
     arena_free(&arena);
 }
