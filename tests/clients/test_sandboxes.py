@@ -133,4 +133,5 @@ def test_podman_does_not_start_what_the_hook_cannot_attach(podman):
     result = podman(podman.hooks("missing"), "run", "--rm", *podman.container, "echo", "started",
                     status=None)
 
-    assert result.returncode != 0 and result.stdout == "" and "keysluice-hook" in result.stderr
+    assert result.returncode != 0 and result.stdout == ""
+    assert "no sandbox named missing" in result.stderr
