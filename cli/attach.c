@@ -178,6 +178,16 @@ static bool on_listener(void *context, enum capture_listener kind, int fd, struc
     return true;
 }
 
+/* Another `attach` may have won a race for the namespace, and then the rules are its. */
+static void undo(struct errand *errand)
+{
+    struct error ignored = {0};
+
+    descriptors_close(&errand->descriptors);
+    if (network_check_vacant(&ignored))
+        network_release();
+}
+
 /* The sandbox's resolv.conf is not ours to read, so DNS is answered on localhost too. */
 static void hand_over(struct errand *errand, struct error *err)
 {
@@ -188,7 +198,7 @@ static void hand_over(struct errand *errand, struct error *err)
     network_add_resolvers(&network, SPAN(""));
     if (!network_capture(&network, err) ||
         ask(errand, ATTACH_ADD, errand->descriptors.count, &none, err) == ATTACH_REFUSED)
-        network_release();
+        undo(errand);
     descriptors_close(&none);
 }
 

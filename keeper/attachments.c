@@ -133,6 +133,8 @@ int attachment_remove(struct attachment *attachment, const char *why)
 
 void attachments_prune(struct attachments *all)
 {
+    if (!all)
+        return;
     for (struct attachment *item = next_of(all, NULL), *next; item; item = next) {
         const struct roster_entry *entry = roster_find(all->keeper->roster, item->sandbox);
 

@@ -19,7 +19,7 @@ struct attachments *attachments_new(struct keeper *keeper);
 /* Leaves the listeners to the keeper's doors, and open connections to drain. NULL is fine. */
 void attachments_free(struct attachments *all);
 
-/* Removes those whose sandbox has left the roster. */
+/* Removes those whose sandbox has left the roster. NULL is fine. */
 void attachments_prune(struct attachments *all);
 
 /* Whether the namespace `netns` may be attached to `sandbox`. `*already` says that it is. */

@@ -294,6 +294,7 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     keeper->stopping = true;
     attach_socket_close(keeper->attach_socket);
     attachments_free(keeper->attachments);
+    keeper->attachments = NULL; /* a sandbox may still expire during the drain */
     doors_close(&keeper->doors);
     changes_stop(keeper);
     if (keeper->supervisor)

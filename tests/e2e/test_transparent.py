@@ -14,7 +14,7 @@ from support.isolation import ip, nft
 RULES = Path(__file__).resolve().parents[2] / "contrib/nftables"
 DOCS = "https://docs.example.test/"
 LISTEN = {"transparent": ["0.0.0.0:3129", "[::]:3129"], "dns": ["0.0.0.0:3153", "[::]:3153"]}
-EVERY_SETUP = [(link, steering) for link in ("bridge", "tap") for steering in ("redirect", "tproxy")]
+EVERY_SETUP = [(link, way) for link in ("bridge", "tap") for way in ("redirect", "tproxy")]
 
 
 def load(name):
@@ -47,7 +47,8 @@ class Lab:
 
     def plug_in(self, guest, number):
         on_bridge = self.link == "bridge"
-        net4, net6 = ("10.88.0.", "fd88::") if on_bridge else (f"10.89.{number}.", f"fd89:{number}::")
+        net4 = "10.88.0." if on_bridge else f"10.89.{number}."
+        net6 = "fd88::" if on_bridge else f"fd89:{number}::"
         guest.port = f"ksport{number}" if on_bridge else f"kstap{number}"
         guest.mac = f"02:00:00:00:00:0{number}"
         guest.addresses, guest.gateways = ([f"{net4}{n}", f"{net6}{n}"] for n in (number, 1))
@@ -143,7 +144,7 @@ def test_guests_are_served_by_their_source(start, home, origin, neighbour, liste
     _, payer, reader = start({"host": [neighbour.NETWORK, neighbour.NETWORK6], "ports": 3129,
                               "protocol": "tcp"})
 
-    payer.get("https://api.example.test/me", {"Authorization": "Bearer " + payer.env["BILLING_KEY"]})
+    payer.get("https://api.example.test/", {"Authorization": "Bearer " + payer.env["BILLING_KEY"]})
 
     assert origin.last.headers["authorization"] == f"Bearer {KEY}"
     assert [judge(payer, f"GET {DOCS}"), judge(reader, f"GET {DOCS}")] == ["host-not-allowed", "ok"]
