@@ -86,17 +86,28 @@ static void name_entry(struct stash *stash, char name[ENTRY_NAME_SIZE])
     snprintf(name, ENTRY_NAME_SIZE, "keysluice-%u", stash->entries++);
 }
 
-int stash_file(struct stash *stash, struct span content)
+static int stash_with_mode(struct stash *stash, struct span content, mode_t mode,
+                           int (*copy)(int, const char *))
 {
     char name[ENTRY_NAME_SIZE];
 
     name_entry(stash, name);
 
     int fd = openat(stash->root, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
-    bool ok = fd >= 0 && fchmod(fd, 0644) == 0 && file_write_all(fd, content);
+    bool ok = fd >= 0 && fchmod(fd, mode) == 0 && file_write_all(fd, content);
 
     close_keeping_errno(fd);
-    return ok ? tree_copy_read_only(stash->root, name) : -1;
+    return ok ? copy(stash->root, name) : -1;
+}
+
+int stash_file(struct stash *stash, struct span content)
+{
+    return stash_with_mode(stash, content, 0644, tree_copy_read_only);
+}
+
+int stash_own_file(struct stash *stash, struct span content)
+{
+    return stash_with_mode(stash, content, 0600, tree_copy);
 }
 
 /* The kernel refuses to rename what is a mount point anywhere in the namespace. Binding a directory

@@ -28,8 +28,9 @@ struct stash {
 
 bool stash_open(struct stash *stash);
 
-/* A read-only tree of one file. */
+/* A tree of one file: read-only, or the user's own to change until the sandbox ends. */
 int stash_file(struct stash *stash, struct span content);
+int stash_own_file(struct stash *stash, struct span content);
 
 /* Keeps every directory and link on the way to the absolute `path` from being renamed or removed,
  * so that the name goes on meaning the same file. */

@@ -11,6 +11,7 @@ enum plan_kind {
     PLAN_HIDE,       /* a path that appears empty, if it exists */
     PLAN_HIDE_STATE, /* the same, and nothing inside it may be exposed */
     PLAN_READ_ONLY,
+    PLAN_FILE, /* one line, then the path at which the sandbox has a writable file of that line */
     PLAN_TRUST_DIRECTORY, /* shown read-only at PLAN_TRUST_MOUNT */
     PLAN_TRUST_BUNDLE,    /* laid over the system's roots */
     PLAN_VARIABLE,        /* NAME=VALUE; the command has no others */

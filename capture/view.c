@@ -20,13 +20,15 @@ enum layer_kind {
     LAYER_SOCKET,
     LAYER_HIDDEN,
     LAYER_STATE,
+    LAYER_FILE,
 };
 
 struct layer {
     enum layer_kind kind;
-    const char *path;  /* canonical */
-    const char *given; /* absolute, as the user spelt it */
-    int tree;          /* what is kept; or the hidden directory, until it is made read-only */
+    const char *path;    /* canonical */
+    const char *given;   /* absolute, as the user spelt it */
+    int tree;            /* what is kept; or the hidden directory, until it is made read-only */
+    struct span content; /* of a file */
 };
 
 struct view {
@@ -55,7 +57,7 @@ static void add_layer(struct view *view, enum layer_kind kind, const char *path,
         if (view->layers[i].kind == kind && strcmp(view->layers[i].given, given) == 0)
             return;
     view->layers = arena_grow(&view->arena, view->layers, view->count, sizeof *view->layers);
-    view->layers[view->count++] = (struct layer){kind, path, given, -1};
+    view->layers[view->count++] = (struct layer){kind, path, given, -1, {0}};
 }
 
 static const char *absolute(struct view *view, const char *path)
@@ -96,6 +98,14 @@ static bool add_protected(struct view *view, const struct plan *plan, enum plan_
     return true;
 }
 
+static void add_file(struct view *view, const char *text)
+{
+    const char *given = strchr(text, '\n') + 1, *path = canonical(view, given);
+
+    add_layer(view, LAYER_FILE, path ? path : given, given);
+    view->layers[view->count - 1].content = span_at(text, (size_t)(given - text));
+}
+
 static bool add_plan(struct view *view, const struct plan *plan, struct error *err)
 {
     struct plan_item item;
@@ -103,6 +113,8 @@ static bool add_plan(struct view *view, const struct plan *plan, struct error *e
     for (size_t at = 0; plan_next(plan, PLAN_EXPOSE, &at, &item);)
         if (!add_path(view, LAYER_KEPT, item.text))
             return fail_errno(err, "cannot expose %s", item.text);
+    for (size_t at = 0; plan_next(plan, PLAN_FILE, &at, &item);)
+        add_file(view, item.text);
     return add_protected(view, plan, PLAN_READ_ONLY, LAYER_READ_ONLY, err) &&
            add_protected(view, plan, PLAN_HIDE, LAYER_HIDDEN, err) &&
            add_protected(view, plan, PLAN_HIDE_STATE, LAYER_STATE, err);
@@ -234,6 +246,7 @@ static bool prepare(struct view *view, struct layer *layer, struct error *err)
     switch (layer->kind) {
     case LAYER_PRIVATE:
     case LAYER_SOCKET:
+    case LAYER_FILE:
         return true;
     case LAYER_KEPT:
         if (!check_kept(view, layer, err))
@@ -280,6 +293,8 @@ static bool apply(struct view *view, struct layer *layer)
 
     if (layer->kind == LAYER_KEPT)
         return layer->tree < 0 || attach_kept(layer->tree, layer->path);
+    if (layer->kind == LAYER_FILE)
+        return attach_kept(stash_own_file(view->stash, layer->content), layer->path);
     if (lstat(layer->path, &status) != 0)
         return errno == ENOENT; /* an earlier layer covers it */
     if (layer->kind == LAYER_PRIVATE)

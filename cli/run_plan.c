@@ -5,6 +5,7 @@
 #include "capture/environment.h"
 #include "capture/network.h"
 #include "certs/trust.h"
+#include "cli/run_logins.h"
 #include "keeper/home.h"
 
 #include <stdlib.h>
@@ -113,6 +114,7 @@ static void add_variables(const struct run_inputs *inputs, const struct private_
                      environment_inherits(&environment, "GIT_CONFIG_COUNT"), arena, &ours);
     trust_variables(PLAN_TRUST_MOUNT, environment_inherits(&environment, "JAVA_TOOL_OPTIONS"),
                     arena, &ours);
+    run_plan_logins(inputs->policy, arena, &ours, plan);
     environment_plan(&environment, plan);
 }
 

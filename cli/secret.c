@@ -57,6 +57,16 @@ static const struct flag set_flags[] = {
     CREDENTIAL_OPTIONS(OPTION_FLAG){0},
 };
 
+static const struct flag import_flags[] = {
+    {"file", "FILE", "the login file, if it is not where the client keeps it", false},
+    {0},
+};
+
+static const struct flag login_file_flags[] = {
+    {"sandbox", "NAME", "the daemon's sandbox that it is for (default: default)", false},
+    {0},
+};
+
 static const struct flag list_flags[] = {
     {"json", NULL, "prints a JSON list", false},
     {0},
@@ -74,6 +84,28 @@ const struct command secret_commands[] = {
         .min_operands = 1,
         .max_operands = SIZE_MAX, /* it refuses more, without repeating them */
         .run = secret_run_set,
+    },
+    {
+        .name = "secret import",
+        .operands = "claude-code|codex",
+        .summary =
+            "Take over a client's subscription login.\n"
+            "The same login then stops working outside: log in there again for a second one.",
+        .example = "keysluice secret import codex && keysluice run --use codex -- codex",
+        .flags = import_flags,
+        .min_operands = 1,
+        .max_operands = 1,
+        .run = secret_run_import,
+    },
+    {
+        .name = "secret login-file",
+        .operands = "NAME",
+        .summary = "Print a login file of placeholders, for a sandbox of the daemon.",
+        .example = "keysluice secret login-file codex --sandbox ci > ci/.codex/auth.json",
+        .flags = login_file_flags,
+        .min_operands = 1,
+        .max_operands = 1,
+        .run = secret_run_login_file,
     },
     {
         .name = "secret list",

@@ -4,6 +4,8 @@
 #include "cli/change.h"
 
 int secret_run_set(const struct args *args, struct error *err);
+int secret_run_import(const struct args *args, struct error *err);
+int secret_run_login_file(const struct args *args, struct error *err);
 int secret_run_list(const struct args *args, struct error *err);
 
 /* With commas between. */

@@ -2,6 +2,7 @@
 
 #include "keeper/home.h"
 #include "policy/preset.h"
+#include "vault/login.h"
 #include "vault/source.h"
 #include "vault/value.h"
 
@@ -124,8 +125,9 @@ static struct secret *preset_secret(const struct credential *credential, struct 
 
     if (variable)
         return source_from_env(variable, err);
-    error_set(err, ERROR_USAGE, "%s needs a key: set %s, or run `keysluice secret set %s`",
-              credential->name, credential->env[0], credential->name);
+    error_set(err, ERROR_USAGE, "%s needs a key: set %s, or run `keysluice secret %s %s`",
+              credential->name, credential->env[0], login_find(credential->name) ? "import" : "set",
+              credential->name);
     return NULL;
 }
 
@@ -272,6 +274,8 @@ static void add_credential(struct collector *collector, struct context *context,
     add_value(collector, credential, stored);
     for (size_t i = 0; credential && i < credential->env_count; i++)
         add_variable(collector, credential->env[i]);
+    if (credential && login_of(credential))
+        add_path(collector, login_path(login_of(credential), collector->arena));
     if (!configured)
         return;
     add_path(collector, configured->from_file);

@@ -29,8 +29,10 @@ static const char *check_word(const char *value)
 static const char *check_url(const char *value)
 {
     struct url url;
+    /* A token endpoint's path becomes a rule's, where a star would match more. */
+    bool valid = url_parse(span_of(value), &url) && !span_has(url_path(&url), '*');
 
-    return url_parse(span_of(value), &url) ? NULL : "a URL like https://example.com/path";
+    return valid ? NULL : "a URL like https://example.com/path";
 }
 
 static const char *check_grant(const char *value)

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "policy/load.h"
 #include "policy/preset.h"
+#include "policy/url.h"
 
 enum {
     MAX_SUGGESTIONS = 512,
@@ -23,9 +24,6 @@ static bool fail_unknown(struct loader *loader, const struct service *service)
 
     if (service->preset)
         return fail_usage(loader->err, "the preset `%s` has no key; put it under `use`", name);
-    if (strcmp(name, "codex") == 0)
-        return fail_usage(loader->err, "the preset `codex` is not supported in this version; use "
-                                       "`openai` with an API key");
     if (strcmp(name, "npm") == 0 || strcmp(name, "apt") == 0 || strcmp(name, "conda") == 0)
         return fail_usage(loader->err,
                           "there is no preset `%s`, since its hosts depend on this machine's "
@@ -223,6 +221,27 @@ static bool add_keyless_rules(struct loader *loader, const struct service *servi
     return true;
 }
 
+/* The worker answers there itself: see proxy/filters/token_endpoint.h. */
+static bool add_token_rule(struct loader *loader, const struct service *service)
+{
+    char authority[AUTHORITY_SIZE];
+    struct url url;
+
+    if (!url_parse(span_of(service->credential->options[OPTION_TOKEN_URL]), &url))
+        return true;
+
+    struct rule *rule = new_use_rule(loader, service);
+
+    rule->yields_to = 0;
+    rule->scheme = url.secure ? SCHEME_HTTPS : SCHEME_HTTP;
+    if (!rule_add_host(loader, rule, span_of(authority_format(&url.host, url.port, authority))) ||
+        !rule_add_methods(loader, rule, SPAN("POST")) ||
+        !rule_add_path(loader, rule, url_path(&url)))
+        return yaml_locate(service->name, loader->err);
+    rule_add(loader, rule);
+    return true;
+}
+
 static void add_git_settings(struct policy *policy, const struct yaml_node *map)
 {
     for (size_t i = 0; map && i < map->count; i++) {
@@ -258,6 +277,8 @@ bool load_use(struct loader *loader, const struct yaml_node *name)
         }
         bind_rule(loader, new_use_rule(loader, &service), service.credential, is_own);
         loader->policy->used |= credential_bit(service.credential);
+        if (!add_token_rule(loader, &service))
+            return false;
     }
     if (!preset_applies)
         return true;

@@ -30,6 +30,7 @@ preset_files = \
 	$(srcdir)/policy/presets/azure-openai.yaml \
 	$(srcdir)/policy/presets/bedrock.yaml \
 	$(srcdir)/policy/presets/claude-code.yaml \
+	$(srcdir)/policy/presets/codex.yaml \
 	$(srcdir)/policy/presets/crates.yaml \
 	$(srcdir)/policy/presets/gemini.yaml \
 	$(srcdir)/policy/presets/github.yaml \

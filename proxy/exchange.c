@@ -10,6 +10,7 @@
 #include "proxy/filters/keys.h"
 #include "proxy/filters/leak.h"
 #include "proxy/filters/mask.h"
+#include "proxy/filters/token_endpoint.h"
 #include "proxy/filters/tools.h"
 #include "proxy/inspect.h"
 #include "proxy/leases.h"
@@ -23,6 +24,7 @@ struct exchange {
     struct passage passage;
     struct fault doom; /* from the ingress, if `doomed` */
     bool doomed;
+    bool answered_here; /* it goes nowhere, so its keys do not matter */
 
     const struct head *received; /* as the client sent it */
     struct head sent;            /* as the origin gets it */
@@ -150,7 +152,9 @@ static struct decision judge(struct passage *passage)
     request->websocket = head->websocket;
     if (leak_in_head(grant->matcher, head))
         return (struct decision){.reason = REASON_SECRET_IN_REQUEST};
-    keys_find(grant, head, request);
+    x->answered_here = token_endpoint_is_ours(grant, request);
+    if (!x->answered_here)
+        keys_find(grant, head, request);
 
     struct decision decision = inspect_decide(passage, &x->hold, &x->content);
 
@@ -215,7 +219,10 @@ static void proceed(struct passage *passage)
 
     tail = mask_append(tail, passage, &x->sent);
     tail = tools_append(tail, passage);
-    fetch_open(tail, passage);
+    if (x->answered_here)
+        token_endpoint_open(tail, passage);
+    else
+        fetch_open(tail, passage);
     stream_send_head(&x->origin_side, &x->sent);
     hold_release(&x->hold, &x->origin_side);
     if (x->hold.ended)

@@ -1,10 +1,11 @@
-about: "Claude Code with a long-lived token from `claude setup-token`"
+about: "Claude Code with a subscription, from `keysluice secret import claude-code` or `claude setup-token`"
 credential:
   api: anthropic
   hosts: api.anthropic.com
   env: [CLAUDE_CODE_OAUTH_TOKEN]
   prefix: sk-ant-oat01-
-# The token endpoint is left out: it would hand the sandbox a real token.
+# The token endpoint is left out: it would hand the sandbox a real token. For an imported login,
+# keysluice answers there itself.
 with_key:
   - methods: POST
     paths: [/v1/messages, /v1/messages/count_tokens]

@@ -1,0 +1,11 @@
+about: "Codex with a ChatGPT subscription, from `keysluice secret import codex`"
+credential:
+  hosts: chatgpt.com
+  env: [CHATGPT_ACCESS_TOKEN]
+  shape: jwt
+# Cloud tasks, connectors, uploads and the rest of the account are left out.
+with_key:
+  - methods: POST
+    paths: [/backend-api/codex/responses, /backend-api/codex/responses/compact]
+  - methods: GET
+    paths: [/backend-api/codex/responses, /backend-api/codex/models, /backend-api/wham/usage]
