@@ -3,6 +3,7 @@ credential:
   hosts: chatgpt.com
   env: [CHATGPT_ACCESS_TOKEN]
   shape: jwt
+  api: openai
 # Cloud tasks, connectors, uploads and the rest of the account are left out.
 with_key:
   - methods: POST

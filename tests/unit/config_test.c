@@ -81,6 +81,7 @@ static void test_no_file_gives_the_defaults(void **state)
         .connect_timeout = 15000,
         .response_timeout = 900000,
         .half_close_timeout = 120000,
+        .token_timeout = 30000,
         .pool_idle_timeout = 60000,
         .pool_size = 256,
         .connections = 10000,
