@@ -37,6 +37,11 @@ static const struct yaml_node *setting(struct importer *im, const char *snake, c
 
 bool cubesandbox_detect(struct importer *im)
 {
+    const struct yaml_node *rules = yaml_get(network_of(im), "rules");
+
+    /* Many other files have a list of that name. */
+    if (yaml_count(rules) && !has_any_key(yaml_item(rules, 0), WORDS("match", "action")))
+        return false;
     return has_any_key(network_of(im), WORDS(CUBE_KEYS)) || has_any_key(im->root, WORDS(CUBE_KEYS));
 }
 

@@ -51,7 +51,25 @@ static void track_braces(struct object_search *search, char *at)
         search->end = at + 1;
 }
 
-/* Everything around the object is blanked, so that lines and columns stay true. */
+/* YAML wants a blank after each colon, and JavaScript does not. */
+static struct span with_blanks(struct importer *im, char *text)
+{
+    char *out = arena_alloc(&im->arena, strlen(text) + 1, 2);
+    size_t len = 0;
+
+    while (*text) {
+        const char *end = skip_literal(text);
+
+        do
+            out[len++] = *text++;
+        while (end && text < end);
+        if (out[len - 1] == ':' && *text != ' ')
+            out[len++] = ' ';
+    }
+    return span_at(out, len);
+}
+
+/* Everything around the object is blanked, so that line numbers stay true. */
 static const struct yaml_node *find_object(struct importer *im)
 {
     char *text = arena_format(&im->arena, "%.*s", SPAN_ARG(im->request.text));
@@ -82,7 +100,7 @@ static const struct yaml_node *find_object(struct importer *im)
     *search.end = '\0';
 
     const struct yaml_node *object =
-        yaml_parse(&im->arena, im->request.file, span_of(text), im->err);
+        yaml_parse(&im->arena, im->request.file, with_blanks(im, text), im->err);
 
     import_check(im, object != NULL);
     return object;

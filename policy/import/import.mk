@@ -24,3 +24,4 @@ libkeysluice_a_SOURCES += \
 	policy/import/simple.c \
 	policy/import/words.c \
 	policy/import/write.c
+EXTRA_DIST += contrib/kubernetes contrib/recipes

@@ -74,7 +74,7 @@ static void add_endpoint(struct importer *im, struct endpoints *all,
 
         reach.problem = NULL;
         reach.denies = true;
-        if (!same_text(text_at(endpoint, "enforcement"), "enforce"))
+        if (word_is_among(text_at(endpoint, "enforcement"), WORDS("", "audit")))
             import_note(im, endpoint, "stricter: the source only audits %s; ours enforces",
                         draft_describe(im, &draft));
         else if (*draft.host.text)

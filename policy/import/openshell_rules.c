@@ -351,6 +351,15 @@ static void read_list(struct importer *im, const struct protocol *protocol, stru
     }
 }
 
+/* With no `graphql` rule left, a wider rule for the host would admit every operation. */
+static void deny_all_graphql(struct importer *im, struct clause clause)
+{
+    clause.draft.denies = true;
+    read_path(im, &clause, "");
+    add_counter_denial(im, &clause.draft, NULL,
+                       "graphql: {operations: [query, mutation, subscription]}");
+}
+
 void openshell_read_rules(struct importer *im, const struct yaml_node *endpoint,
                           const struct draft *base)
 {
@@ -362,8 +371,15 @@ void openshell_read_rules(struct importer *im, const struct yaml_node *endpoint,
     for (const struct protocol *it = protocols; it < protocols + COUNT_OF(protocols); it++) {
         if (!span_eq_nocase(span_of(name), span_of(it->name)))
             continue;
+
+        size_t before = im->rules.count;
+
         read_access(im, it, clause);
         read_list(im, it, clause, false);
+        if (it->read == read_graphql && im->rules.count == before)
+            deny_all_graphql(im, clause);
+        if (it->read == read_websocket)
+            import_note(im, endpoint, "wider: a plain GET passes wherever an upgrade does");
         if (it->read == read_mcp)
             settle_mcp_session(im, clause);
         read_list(im, it, clause, true);

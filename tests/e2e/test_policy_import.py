@@ -120,7 +120,10 @@ def test_openshell_rules_on_bodies(home):
          "deny_rules": [{"method": "reports.delete"}]},
         {"host": "gql.test", "protocol": "graphql", "rules": [
             {"allow": {"operation_type": "query", "fields": ["viewer"]}},
-            {"allow": {"operation_type": "mutation", "operation_name": "Issue*"}}]}))
+            {"allow": {"operation_type": "mutation", "operation_name": "Issue*"}}]},
+        {"host": "both.test", "protocol": "rest", "access": "full"},
+        {"host": "both.test", "protocol": "graphql", "path": "/graphql", "rules": [
+            {"allow": {"operation_type": "query", "operation_name": "Mine"}}]}))
 
     def call(method, **params):
         return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
@@ -131,6 +134,8 @@ def test_openshell_rules_on_bodies(home):
              ("mcp.test/mcp", call("tools/call", name="read_secret"), False),
              ("mcp.test/mcp", call("tools/call", name="write"), False),
              ("mcp.test/other", call("initialize"), False),
+             ("both.test/graphql", {"query": "mutation{dropAll}"}, False),
+             ("both.test/items", {"name": "a"}, True),
              ("rpc.test/", call("reports.list"), True),
              ("rpc.test/", call("reports.delete"), False),
              ("gql.test/graphql", {"query": "{viewer{id}}"}, True),
@@ -276,7 +281,8 @@ def test_sandbox_runtime(home):
     result = convert(home, {
         "network": {"allowedDomains": ["*.a.test", "b.test:443", "git.test:22", "localhost"],
                     "deniedDomains": ["bad.a.test", "*:8080"]},
-        "credentials": {"envVars": [{"name": "B_TOKEN", "mode": "mask", "injectHosts": ["b.test"]}]},
+        "credentials": {"envVars": [
+            {"name": "B_TOKEN", "mode": "mask", "injectHosts": ["b.test"]}]},
         "filesystem": {"denyRead": ["~/.ssh"]}})
 
     decides(home, result, {
@@ -293,7 +299,7 @@ const shell = () => new Bash({{
 \tnetwork: {{ // it's a comment with a }}
     allowedUrlPrefixes: ['https://a.test/v1', "https://b.test:8443/docs/", `https://${{host}}/`,
       'https://user:{SECRET}@c.test/',
-      {{ url: 'https://k.test', transform: [{{ headers: {{ Authorization: 'Bearer {SECRET}' }} }}] }},
+      {{url:'https://k.test',transform:[{{headers:{{Authorization:'Bearer {SECRET}'}}}}]}},
     ],
   }},
 }});
