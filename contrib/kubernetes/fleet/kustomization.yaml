@@ -1,0 +1,11 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [deployment.yaml, service.yaml, network-policy.yaml]
+# The name ends in a hash of the content, so a changed policy rolls the replicas.
+configMapGenerator:
+  - name: keysluice-config
+    files: [config.yaml, agents.yaml]
+images:
+  - name: keysluice
+    newName: registry.example.com/keysluice  # your own build
+    newTag: latest
