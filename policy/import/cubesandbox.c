@@ -203,7 +203,7 @@ static void read_direct(struct importer *im, struct cube *cube)
     struct drafts undecided = {0}, allowed = {0}, denied = {0}, rest = {0};
     bool is_open = true;
 
-    for (size_t i = 0; i < cube->proxied.count; i++)
+    for (size_t i = 0; i < cube->proxied.count && !im->failed; i++)
         if (!is_wholly_decided(cube->ordered, &cube->proxied.items[i]))
             drafts_add(im, &undecided, &cube->proxied.items[i]);
     if (im->failed ||

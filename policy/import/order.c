@@ -39,7 +39,7 @@ void import_first_match(struct importer *im, struct drafts ordered)
 {
     struct drafts live = {0};
 
-    for (size_t i = 0; i < ordered.count; i++) {
+    for (size_t i = 0; i < ordered.count && !im->failed; i++) {
         if (!is_never_reached(ordered, i))
             drafts_add(im, &live, &ordered.items[i]);
         else if (!ordered.items[i].denies)

@@ -4,9 +4,17 @@
 
 typedef bool relation(const char *a, const char *b);
 
+/* Called for every pair of rules, most of which name one host each. */
+static bool host_covers(const struct host_pattern *outer, const struct host_pattern *inner)
+{
+    if (outer->kind == HOST_EXACT)
+        return strcmp(outer->text, inner->text) == 0;
+    return host_pattern_contains(outer, inner);
+}
+
 bool hosts_may_overlap(const struct host_pattern *a, const struct host_pattern *b)
 {
-    if (host_pattern_contains(a, b) || host_pattern_contains(b, a))
+    if (host_covers(a, b) || host_covers(b, a))
         return true;
     if (a->kind != HOST_WILDCARD || b->kind != HOST_WILDCARD)
         return false;
@@ -118,7 +126,7 @@ bool drafts_may_overlap(const struct draft *a, const struct draft *b)
 
 bool draft_surely_covers(const struct draft *outer, const struct draft *inner)
 {
-    return host_pattern_contains(&outer->host, &inner->host) && covers_ports(outer, inner) &&
+    return host_covers(&outer->host, &inner->host) && covers_ports(outer, inner) &&
            (!outer->scheme || same_text(outer->scheme, inner->scheme)) && !outer->query &&
            !outer->content && !outer->programs.count &&
            list_covers(outer->methods, inner->methods, same_text) &&
@@ -146,8 +154,8 @@ static bool narrow_list(struct importer *im, struct texts *list, struct texts ot
 
 static bool narrow_to(struct importer *im, struct draft *draft, const struct draft *limit)
 {
-    if (!host_pattern_contains(&limit->host, &draft->host)) {
-        if (!host_pattern_contains(&draft->host, &limit->host))
+    if (!host_covers(&limit->host, &draft->host)) {
+        if (!host_covers(&draft->host, &limit->host))
             return false;
         draft->host = limit->host;
     }
