@@ -56,13 +56,6 @@ static struct span inode_key(const ino_t *inode)
     return span_at(inode, sizeof *inode);
 }
 
-static struct attachment *next_of(const struct attachments *all, const struct attachment *item)
-{
-    struct link *next = item ? item->link.next : all->list.next;
-
-    return next == &all->list ? NULL : CONTAINER_OF(next, struct attachment, link);
-}
-
 static void record(const struct attachment *attachment, enum audit_event_kind kind, const char *why)
 {
     char detail[128];
@@ -131,17 +124,39 @@ int attachment_remove(struct attachment *attachment, const char *why)
 
 /* ---- Noticing the end ---- */
 
+static void remove_where(struct attachments *all, bool (*is_over)(const struct attachment *),
+                         const char *why)
+{
+    struct link due;
+
+    list_move(&due, &all->list);
+    for (struct link *link; (link = list_shift(&due));) {
+        struct attachment *attachment = CONTAINER_OF(link, struct attachment, link);
+
+        if (is_over(attachment))
+            close(attachment_remove(attachment, why));
+        else
+            list_append(&all->list, link);
+    }
+}
+
+static bool is_orphan(const struct attachment *attachment)
+{
+    const struct roster_entry *entry =
+        roster_find(attachment->all->keeper->roster, attachment->sandbox);
+
+    return !entry || entry->id != attachment->sandbox_id;
+}
+
+static bool has_ended(const struct attachment *attachment)
+{
+    return attachment->misses >= MISSES_TO_END;
+}
+
 void attachments_prune(struct attachments *all)
 {
-    if (!all)
-        return;
-    for (struct attachment *item = next_of(all, NULL), *next; item; item = next) {
-        const struct roster_entry *entry = roster_find(all->keeper->roster, item->sandbox);
-
-        next = next_of(all, item);
-        if (!entry || entry->id != item->sandbox_id)
-            close(attachment_remove(item, "as its sandbox was removed"));
-    }
+    if (all)
+        remove_where(all, is_orphan, "as its sandbox was removed");
 }
 
 /* Another user's process or directory cannot be looked into, but is seen to go. */
@@ -176,21 +191,16 @@ static void consider_witness(void *context, int proc, pid_t pid, ino_t netns)
 static void on_timer(evutil_socket_t fd, short what, void *arg)
 {
     struct attachments *all = arg;
+    struct attachment *item;
     bool missing = false;
 
     (void)fd, (void)what;
-    attachments_prune(all);
-    for (struct attachment *item = NULL; (item = next_of(all, item));) {
+    for (size_t at = 0; (item = table_next(&all->by_inode, &at));) {
         item->misses = is_witnessed(item) ? 0 : item->misses + 1;
         missing |= item->misses > 0;
     }
-    if (missing && processes_visit(consider_witness, all)) {
-        for (struct attachment *item = next_of(all, NULL), *next; item; item = next) {
-            next = next_of(all, item);
-            if (item->misses >= MISSES_TO_END)
-                close(attachment_remove(item, "as it ended"));
-        }
-    }
+    if (missing && processes_visit(consider_witness, all))
+        remove_where(all, has_ended, "as it ended");
     if (all->by_inode.count)
         timer_arm(all->timer, LOOK_EVERY_MS);
 }
@@ -235,8 +245,6 @@ static struct attachment *find_namespace(const struct attachments *all, int netn
 bool attachments_check(struct attachments *all, const char *sandbox, int netns, bool *already,
                        struct error *err)
 {
-    attachments_prune(all);
-
     const struct attachment *known = find_namespace(all, netns);
 
     *already = known && strcmp(known->sandbox, sandbox) == 0;
@@ -285,11 +293,10 @@ void attachment_listen(struct attachment *attachment, enum listener_kind kind, i
 
 struct attachment *attachments_find(struct attachments *all, const char *sandbox, int netns)
 {
-    attachments_prune(all);
-
     const struct attachment *wanted = find_namespace(all, netns);
+    struct attachment *item;
 
-    for (struct attachment *item = NULL; (item = next_of(all, item));)
+    for (size_t at = 0; (item = table_next(&all->by_inode, &at));)
         if (strcmp(item->sandbox, sandbox) == 0 && (netns < 0 || item == wanted))
             return item;
     return NULL;

@@ -23,7 +23,8 @@ class Host(Keysluice):
         config = self.home / "config.yaml"
         (self.home / "policy.yaml").write_text("use: [bench]\n")
         sandboxes = {f"s{number}": {"policy": "policy.yaml"} for number in range(count)}
-        config.write_text(json.dumps({**json.loads(config.read_text()), "sandboxes": sandboxes}))
+        config.write_text(json.dumps({**json.loads(config.read_text()), "sandboxes": sandboxes,
+                                      "listen": {"proxy": "127.0.0.1:0"}}))
         self.holders = {name: stack.enter_context(subprocess.Popen(
             ["unshare", "--net", "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE,
             stdout=subprocess.PIPE)) for name in sandboxes}
@@ -76,8 +77,10 @@ def attached(lab, kinds, rounds=9, count=8000, many=200):
         memory = (crowd.service.memory() - before) / many / KIB
         idle = crowd.cpu_of(lambda: time.sleep(2 - SETTLE_SECONDS)) / 2 * 1e3
         crowd.call_from_each()
-        cpu = [[host.cpu_a_request(count) * 1e6 for host in (crowd, lone)]
-               for _ in range(1 + rounds)][1:]  # The first round only warms up.
+        cpu = {crowd: [], lone: []}
+        for number in range(1 + rounds):  # The first round only warms up.
+            for host in (crowd, lone) if number % 2 else (lone, crowd):
+                cpu[host].append(host.cpu_a_request(count) * 1e6)
 
     def row(title, unit, samples):
         return Row(title, unit, {Keysluice.name: samples}, compared=False)
@@ -85,5 +88,5 @@ def attached(lab, kinds, rounds=9, count=8000, many=200):
     return [row("`keysluice attach`", "ms", times),
             row("Memory an idle attached namespace", "KiB", [memory]),
             row(f"CPU a second at rest, {many} attached", "ms", [idle]),
-            row(f"CPU a request, {many} attached", "µs", [pair[0] for pair in cpu]),
-            row("CPU a request, 1 attached", "µs", [pair[1] for pair in cpu])]
+            row(f"CPU a request, {many} attached", "µs", cpu[crowd][1:]),
+            row("CPU a request, 1 attached", "µs", cpu[lone][1:])]
