@@ -257,7 +257,7 @@ static void test_a_credential_survives_json(void **state)
     static const char json[] =
         "{\"name\":\"my-api.v2\",\"hosts\":[\"api.example.com\",\"[2001:db8::1]:8443\"],"
         "\"auth\":\"header:X-Key:Token a:\",\"env\":[\"MY_API_V2_API_KEY\"],\"prefix\":\"\","
-        "\"shape\":\"plain\",\"cleartext\":false}";
+        "\"shape\":\"plain\",\"cleartext\":false,\"api\":\"none\"}";
     struct error err = {0};
     struct credential *made = credential_new("my-api.v2", &err);
 
