@@ -2,6 +2,7 @@
 
 #include "keeper/home.h"
 #include "policy/preset.h"
+#include "vault/aws_key.h"
 #include "vault/login.h"
 #include "vault/source.h"
 #include "vault/value.h"
@@ -123,6 +124,8 @@ static struct secret *preset_secret(const struct credential *credential, struct 
 {
     const char *variable = source_preset_variable(credential);
 
+    if (credential->type == CREDENTIAL_AWS)
+        return aws_key_from_environment(err);
     if (variable)
         return source_from_env(variable, err);
     error_set(err, ERROR_USAGE, "%s needs a key: set %s, or run `keysluice secret %s %s`",
@@ -131,11 +134,26 @@ static struct secret *preset_secret(const struct credential *credential, struct 
     return NULL;
 }
 
+static struct secret *read_aws_key(const char *variable, const char *path, struct error *err)
+{
+    if (variable && strcmp(variable, "AWS_ACCESS_KEY_ID") == 0)
+        return aws_key_from_environment(err);
+
+    struct secret *value = variable ? source_from_env(variable, err) : source_from_file(path, err);
+
+    if (value && aws_key_check(value, variable ? variable : path, err))
+        return value;
+    secret_free(value);
+    return NULL;
+}
+
 /* A document is checked where it is used, since reading a key takes milliseconds. */
 static struct secret *read_source(const struct config_credential *configured, struct error *err)
 {
     const char *variable = configured->from_env, *path = configured->from_file;
 
+    if (configured->fields->type == CREDENTIAL_AWS)
+        return read_aws_key(variable, path, err);
     if (value_is_line(configured->fields))
         return variable ? source_from_env(variable, err) : source_from_file(path, err);
 
@@ -153,10 +171,6 @@ struct secret *context_secret(const struct context *context, const struct creden
     const struct config_credential *configured =
         config_credential(context->config, credential->name);
 
-    if (credential->type == CREDENTIAL_AWS) {
-        error_set(err, ERROR_USAGE, "type `aws` is not supported in this version");
-        return NULL;
-    }
     if (credential->from_preset)
         return preset_secret(credential, err);
     if (configured && (configured->from_env || configured->from_file))
@@ -241,11 +255,17 @@ static void add_value(struct collector *collector, const struct credential *cred
                       const struct secret *value)
 {
     struct oauth2_value parts;
+    struct aws_key key;
     struct error ignored;
 
     if (!value)
         return;
     add_secret(collector, secret_reveal(value));
+    if (credential && credential->type == CREDENTIAL_AWS &&
+        aws_key_parse(secret_reveal(value), &key)) {
+        add_secret(collector, key.secret);
+        add_secret(collector, key.token);
+    }
     if (credential && credential->type == CREDENTIAL_OAUTH2 &&
         value_read_oauth2(credential, secret_reveal(value), collector->arena, &parts, &ignored)) {
         add_secret(collector, span_of(parts.client_secret));

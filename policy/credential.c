@@ -195,11 +195,23 @@ bool credential_set(struct credential *credential, const char *field, const char
 /* Domains where anyone can get a name, though the public suffix list does not say so. */
 static bool is_over_shared_domain(const struct host_pattern *pattern)
 {
-    static const char *const domains[] = {"amazonaws.com", "azure.com", "openai.azure.com",
+    static const char *const domains[] = {"azure.com", "openai.azure.com",
                                           "cognitiveservices.azure.com", "services.ai.azure.com"};
 
     for (size_t i = 0; pattern->kind == HOST_WILDCARD && i < COUNT_OF(domains); i++)
         if (strcmp(host_pattern_suffix(pattern), domains[i]) == 0)
+            return true;
+    return false;
+}
+
+/* At every depth of these, a label is some customer's bucket, API or function. */
+static bool is_within_aws(const struct host_pattern *pattern)
+{
+    static const char *const domains[] = {".amazonaws.com", ".amazonaws.com.cn", ".api.aws",
+                                          ".on.aws"};
+
+    for (size_t i = 0; pattern->kind == HOST_WILDCARD && i < COUNT_OF(domains); i++)
+        if (span_ends(span_of(pattern->text), span_of(domains[i])))
             return true;
     return false;
 }
@@ -220,7 +232,8 @@ static bool parse_host(const char *text, struct host_pattern *pattern, struct er
 {
     if (!host_pattern_parse(span_of(text), pattern, err))
         return false;
-    if (host_pattern_is_open(pattern) || is_over_shared_domain(pattern) || is_public_range(pattern))
+    if (host_pattern_is_open(pattern) || is_over_shared_domain(pattern) || is_within_aws(pattern) ||
+        is_public_range(pattern))
         return fail_usage(err,
                           "`%s` also matches strangers' hosts, so a secret cannot be bound to "
                           "it; name the service's own hosts",
@@ -282,6 +295,10 @@ bool credential_finish(struct credential *credential, struct error *err)
                           credential->name);
     if (!credential_finish_options(credential, err))
         return false;
+    /* The preset's variable would make AWS's clients send a Bearer token, and not sign. */
+    if (credential->type == CREDENTIAL_AWS && credential->env_count == 1 &&
+        strcmp(credential->env[0], "AWS_BEARER_TOKEN_BEDROCK") == 0)
+        clear_env(credential);
     if (credential->env_count)
         return true;
     if (usual_variables[credential->type][0])

@@ -84,6 +84,31 @@ static bool take_tenant(struct loader *loader, const struct yaml_node *tenant,
                       credential->name, variable, domain, credential->name, domain);
 }
 
+static bool has_variable(const struct loader *loader, const struct credential *credential)
+{
+    for (size_t i = 0; loader->lookup->getenv && i < credential->env_count; i++)
+        if (span_of(loader->lookup->getenv(credential->env[i])).len)
+            return true;
+    return false;
+}
+
+/* A service may take a second kind of key, which counts if the caller has only that. */
+static struct credential *of_callers_kind(const struct loader *loader,
+                                          const struct yaml_node *otherwise,
+                                          struct credential *usual)
+{
+    if (!otherwise || has_variable(loader, usual))
+        return usual;
+
+    struct credential *other = credential_copy(usual);
+    struct error unused = {0};
+    bool chosen = credential_set_yaml(other, otherwise, &unused) &&
+                  credential_finish(other, &unused) && has_variable(loader, other);
+
+    credential_free(chosen ? usual : other);
+    return chosen ? other : usual;
+}
+
 static struct credential *preset_credential(struct loader *loader, const struct service *service)
 {
     const struct yaml_node *tenant = yaml_get(service->preset, "tenant");
@@ -94,7 +119,7 @@ static struct credential *preset_credential(struct loader *loader, const struct 
                   loader->err) &&
         credential_finish(credential, loader->err)) {
         credential->from_preset = true;
-        return credential;
+        return of_callers_kind(loader, yaml_get(service->preset, "otherwise"), credential);
     }
     credential_free(credential);
     return NULL;

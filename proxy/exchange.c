@@ -7,6 +7,7 @@
 #include "proxy/exchange.h"
 
 #include "proxy/dialect.h"
+#include "proxy/filters/aws.h"
 #include "proxy/filters/keys.h"
 #include "proxy/filters/leak.h"
 #include "proxy/filters/mask.h"
@@ -163,6 +164,8 @@ static struct decision judge(struct passage *passage)
         return (struct decision){.reason = REASON_CREDENTIAL_UNAVAILABLE,
                                  .rule = decision.rule,
                                  .about = decision.credential};
+    if (decision.verdict == VERDICT_ALLOW && aws_needs_body(passage, &decision, &x->hold))
+        return (struct decision){.needs = 1};
     return decision;
 }
 
@@ -222,7 +225,7 @@ static void proceed(struct passage *passage)
     if (x->answered_here)
         token_endpoint_open(tail, passage);
     else
-        fetch_open(tail, passage);
+        fetch_open(aws_append(tail, passage, &x->hold), passage);
     stream_send_head(&x->origin_side, &x->sent);
     hold_release(&x->hold, &x->origin_side);
     if (x->hold.ended)

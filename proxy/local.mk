@@ -40,6 +40,7 @@ libkeysluice_a_SOURCES += \
 	proxy/sandbox.c proxy/sandbox.h \
 	proxy/worker.c proxy/worker.h
 
+include proxy/aws/aws.mk
 include proxy/http/h2.mk
 include proxy/mask/mask.mk
 unit_tests += tests/unit/h1_read_test tests/unit/leaves_test

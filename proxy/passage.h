@@ -34,6 +34,10 @@ struct passage {
     struct decision decision; /* borrows from the policy */
     struct destination destination;
 
+    /* For the secrets that went into this request alone, such as a signature; or NULL. It is
+     * borrowed from a filter, and is good while the response's head passes. */
+    struct matcher *derived;
+
     struct entry_begin begin; /* the owner adds what only it knows, here and in `end` */
     struct entry_end end;
 

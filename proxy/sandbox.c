@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "proxy/leases.h"
+#include "vault/aws_key.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -33,9 +34,23 @@ static void free_grant(struct grant *grant)
     arena_free(&grant->arena);
 }
 
+/* Writes one or two. An AWS key's ID is left out: it is no secret, and APIs return it. */
+static size_t secret_parts(const struct credential *credential, const struct secret *secret,
+                           struct span *parts)
+{
+    struct aws_key key;
+
+    parts[0] = secret_reveal(secret);
+    if (credential->type != CREDENTIAL_AWS || !aws_key_parse(parts[0], &key))
+        return 1;
+    parts[0] = key.secret;
+    parts[1] = key.token;
+    return 2;
+}
+
 void grant_match_again(struct sandboxes *all, struct grant *grant)
 {
-    struct span values[2 * POLICY_MAX_CREDENTIALS];
+    struct span values[4 * POLICY_MAX_CREDENTIALS];
     size_t count = 0;
 
     for (size_t i = 0; i < policy_credential_count(grant->policy); i++) {
@@ -43,7 +58,8 @@ void grant_match_again(struct sandboxes *all, struct grant *grant)
 
         for (size_t k = 0; k < COUNT_OF(secrets); k++)
             if (secrets[k])
-                values[count++] = secret_reveal(secrets[k]);
+                count +=
+                    secret_parts(policy_credential(grant->policy, i), secrets[k], values + count);
     }
     matcher_release(grant->matcher);
     grant->matcher = matcher_shared(&all->matchers, values, count);

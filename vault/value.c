@@ -1,5 +1,6 @@
 #include "vault/value.h"
 
+#include "vault/aws_key.h"
 #include "vault/source.h"
 
 #include <malloc.h>
@@ -147,6 +148,8 @@ bool value_check(const struct credential *credential, const struct secret *value
 {
     struct span text = secret_reveal(value);
 
+    if (credential->type == CREDENTIAL_AWS)
+        return source_check(value, name, err) && aws_key_check(value, name, err);
     if (value_is_line(credential) || !span_trim(text).len || span_has(text, '\0'))
         return source_check(value, name, err);
 

@@ -1,4 +1,4 @@
-about: "Amazon Bedrock inference with a Bedrock API key"
+about: "Amazon Bedrock inference with a Bedrock API key or an AWS key"
 credential:
   api: bedrock
   # Regions are spelt out because bedrock-runtime.*.amazonaws.com also matches an S3 bucket.
@@ -39,6 +39,8 @@ credential:
     - bedrock-runtime.us-west-1.amazonaws.com
     - bedrock-runtime.us-west-2.amazonaws.com
   env: [AWS_BEARER_TOKEN_BEDROCK]
+# Without an API key in the caller's environment, an AWS key there signs the requests.
+otherwise: {type: aws}
 withhold: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN]
 with_key:
   # A model's ARN holds a slash, hence the two stars.

@@ -1,6 +1,7 @@
 #include "proxy/filters/keys.h"
 
 #include "base/text.h"
+#include "proxy/filters/aws.h"
 #include "proxy/filters/key_places.h"
 #include "proxy/leases.h"
 #include "vault/placeholder.h"
@@ -208,12 +209,17 @@ void keys_find(const struct grant *grant, const struct head *head, struct reques
 {
     struct arena arena = {0};
     struct walk walk = {grant, request->host, note_place, &arena, .request = request};
-    struct span target = head->target;
 
     request->shown_count = 0;
     request->foreign = false;
     if (policy_credential_count(grant->policy) == 0)
         return;
+
+    const struct credential *signer = aws_take_signature(grant, &head, &arena);
+    struct span target = head->target;
+
+    if (signer)
+        note_shown(request, signer);
     for (size_t i = 0; i < head->fields.count; i++)
         walk_field(&walk, &head->fields.items[i]);
     walk_query(&walk, &target);
@@ -305,6 +311,8 @@ void keys_send(const struct grant *grant, const struct credential *credential, s
 {
     struct walk walk = {grant, NULL, replace_placeholder, head->arena, .credential = credential};
 
+    if (credential->type == CREDENTIAL_AWS)
+        return; /* it signs, and is never sent: see aws.h */
     for (size_t i = 0; i < head->fields.count; i++)
         walk_field(&walk, &head->fields.items[i]);
     walk_query(&walk, &head->target);

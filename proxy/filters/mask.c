@@ -204,8 +204,13 @@ static const char *prepare_for_frames(struct mask *mask, const struct head *head
 static void on_response_head(struct stream *stream, struct head *head)
 {
     struct mask *mask = from_origin(stream);
+    struct matcher *derived = mask->filter.passage->derived;
     const char *problem = NULL;
 
+    if (derived) { /* it has the key that was sent, so it can take the first one's place */
+        matcher_release(mask->quarry.first);
+        mask->quarry.first = matcher_hold(derived);
+    }
     quarry_mask(&mask->quarry, &head->phrase, head->arena);
     mask_fields(mask, &head->fields, head->arena);
     if (head->status == 101)

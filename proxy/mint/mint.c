@@ -55,6 +55,7 @@ static bool run_minter(struct mint *mint, struct error *err)
     case CREDENTIAL_GITHUB_APP:
         return mint_github_app(mint, err);
     case CREDENTIAL_AWS:
+        return mint_aws(mint, err);
     case CREDENTIAL_STATIC:
     case CREDENTIAL_TYPE_COUNT:
         break;

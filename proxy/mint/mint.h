@@ -25,6 +25,7 @@ struct mint {
     struct span next_value; /* if `value` is spent; it is kept even if the minter then fails */
 };
 
+bool mint_aws(struct mint *mint, struct error *err);
 bool mint_oauth2(struct mint *mint, struct error *err);
 bool mint_gcp(struct mint *mint, struct error *err);
 bool mint_github_app(struct mint *mint, struct error *err);

@@ -16,9 +16,9 @@ static bool is_withheld(const char *variable)
 static void test_every_preset_loads_and_its_variables_are_withheld(void **state)
 {
     (void)state;
-    static const char *const keys[] = {"about",      "optional",    "tenant",
-                                       "credential", "withhold",    "git_config",
-                                       "with_key",   "without_key", NULL};
+    static const char *const keys[] = {"about",     "optional",   "tenant",   "credential",
+                                       "withhold",  "git_config", "with_key", "without_key",
+                                       "otherwise", NULL};
     struct arena arena = {0};
     struct error err = {0};
 
