@@ -37,7 +37,8 @@ void h1_write_status(struct buffer *out, const struct head *head)
     buffer_add(out, SPAN("HTTP/1.1 "));
     buffer_add_number(out, head->status);
     buffer_add_byte(out, ' ');
-    buffer_add(out, head->phrase);
+    /* HTTP/2 has no phrases, and botocore takes a 100 without one for the final answer. */
+    buffer_add(out, head->status == 100 && !head->phrase.len ? SPAN("Continue") : head->phrase);
     buffer_add(out, SPAN("\r\n"));
 }
 
