@@ -194,6 +194,25 @@ static void on_request_consumed(struct stream *stream, size_t n)
         pass_request_consumed(stream, n);
 }
 
+/* Amazon drops this label when it stores an upload. Other servers give it back on the plain bytes,
+ * which could then not be masked, as it names no coding that we read. */
+static void on_response_head(struct stream *stream, struct head *head)
+{
+    static const struct span name = SPAN_INIT("content-encoding"), label = SPAN_INIT("aws-chunked");
+
+    if (fields_list_has(&head->fields, name, label)) {
+        struct fields old = fields_copy(&head->fields, head->arena);
+
+        fields_remove(&head->fields, name);
+        for (size_t i = 0; i < old.count; i++)
+            for (struct span rest = old.items[i].value, coding;
+                 span_eq_nocase(old.items[i].name, name) && span_next(&rest, ',', &coding);)
+                if (!span_eq_nocase(span_trim(coding), label))
+                    fields_add(&head->fields, head->arena, name, span_trim(coding));
+    }
+    pass_response_head(stream, head);
+}
+
 static void release(struct filter *filter)
 {
     struct aws *aws = CONTAINER_OF(filter, struct aws, filter);
@@ -214,7 +233,7 @@ struct stream *aws_append(struct stream *tail, struct passage *passage, struct h
         .close = pass_client_close,
     };
     static const struct stream_ops origin_side = {
-        .head = pass_response_head,
+        .head = on_response_head,
         .data = pass_response_data,
         .end = pass_response_end,
         .consumed = on_request_consumed,

@@ -23,7 +23,7 @@ def tools(scratch):
         pytest.fail(f"{INSTALLED} is not filled: use ./bootstrap check-clients", False)
     tools = scratch / "tools"
     tools.mkdir()
-    for name in ("node", "node_modules"):
+    for name in ("node", "node_modules", "seaweedfs"):
         if (INSTALLED / name).is_dir():
             (tools / name).mkdir()
             isolation.mount(INSTALLED / name, tools / name, flags=isolation.MS_BIND)
@@ -124,4 +124,5 @@ def start_server(home, pinned):
         wait_for(is_listening, f"{argv[0]} to listen")
         server.wait_for_log(ready)
         home.configure(upstream={"resolve": {name: f"127.0.0.1:{port}"}})
+        return server
     return start

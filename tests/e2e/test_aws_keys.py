@@ -228,7 +228,7 @@ def test_echoed_signature_is_masked(origin, client):
         text = f"{request.target} {request.headers.get('authorization')} {SECRET} {TOKEN}"
         body = json.dumps([text, base64.b64encode(text.encode()).decode()]).encode()
         return Reply(gzip.compress(body), 307,
-                     {"Location": URL + request.target, "Content-Encoding": "gzip"})
+                     {"Location": URL + request.target, "Content-Encoding": "gzip,aws-chunked"})
 
     origin.on("/b/k", echo)
     for query, headers in [("", authorization(client.key_id)), (presigned(client.key_id), {})]:
