@@ -131,7 +131,8 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [variables, proxies, token, trust_directory]
+                required: [variables, proxies, gateway, token, trust_directory]
+                additionalProperties: false
                 properties:
                   variables:
                     description: Placeholders and git settings
@@ -141,6 +142,16 @@ paths:
                     description: The addresses of the proxy's listeners
                     type: array
                     items: {type: string}
+                  gateway:
+                    description: The addresses of the gateway's listeners, and the credentials that it serves
+                    type: object
+                    required: [http, https, credentials]
+                    properties:
+                      http: {type: array, items: {type: string}}
+                      https: {type: array, items: {type: string}}
+                      credentials:
+                        type: array
+                        items: {type: object, properties: {name: {type: string}, api: {type: string}}}
                   token: {description: With no instance and no expiry, type: string}
                   trust_directory: {description: Where the CA's files are, type: string}
         default: {$ref: "#/components/responses/Problem"}

@@ -170,7 +170,7 @@ static bool read_body(struct admin_call *call, const struct admin_route *route, 
 {
     struct evbuffer *input = evhttp_request_get_input_buffer(call->request);
     size_t len = evbuffer_get_length(input);
-    json_error_t fault;
+    json_error_t fault = {0};
 
     call->body =
         len ? json_loadb((char *)evbuffer_pullup(input, -1), len, JSON_REJECT_DUPLICATES, &fault)

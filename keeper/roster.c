@@ -8,10 +8,6 @@
 
 #include <stdlib.h>
 
-enum {
-    MAX_BYTES = 256 << 20, /* of all policies together, which a new worker is sent at once */
-};
-
 /* One entry in the making. */
 struct draft {
     struct roster *roster;
@@ -24,14 +20,6 @@ struct draft {
     struct error *err;
 };
 
-void roster_entry_free(struct roster_entry *entry)
-{
-    if (!entry)
-        return;
-    arena_free(&entry->arena);
-    free(entry);
-}
-
 static void held_free(struct held_credential *held)
 {
     credential_free(held->fields);
@@ -42,27 +30,39 @@ static void held_free(struct held_credential *held)
     free(held);
 }
 
+static void release_credentials(struct roster *roster, struct roster_entry *entry)
+{
+    while (entry->credential_count) {
+        struct span slot = span_of(entry->credentials[--entry->credential_count]->slot);
+        struct held_credential *held = table_get(&roster->credentials, slot);
+
+        if (--held->users == 0)
+            held_free(table_remove(&roster->credentials, slot));
+    }
+}
+
+void roster_entry_free(struct roster *roster, struct roster_entry *entry)
+{
+    if (!entry)
+        return;
+    release_credentials(roster, entry);
+    arena_free(&entry->arena);
+    free(entry);
+}
+
 void roster_free(struct roster *roster)
 {
     struct roster_entry *entry;
-    struct held_credential *held;
 
     if (!roster)
         return;
     for (size_t at = 0; (entry = table_next(&roster->entries, &at));)
-        roster_entry_free(entry);
-    for (size_t at = 0; (held = table_next(&roster->credentials, &at));)
-        held_free(held);
+        roster_entry_free(roster, entry);
     table_free(&roster->entries);
     table_free(&roster->credentials);
     table_free(&roster->sources);
     secret_free(roster->root_key);
     free(roster);
-}
-
-const struct roster_entry *roster_find(const struct roster *roster, const char *name)
-{
-    return table_get(&roster->entries, span_of(name));
 }
 
 static const char *copy_string(struct arena *arena, const char *text)
@@ -207,6 +207,7 @@ static const struct held_credential *hold(struct draft *draft, const struct poli
         free(json);
         free(slot);
         free(scope);
+        held->users++;
         return held;
     }
     held = xmalloc(sizeof *held);
@@ -214,6 +215,7 @@ static const struct held_credential *hold(struct draft *draft, const struct poli
         .fields = credential_copy(credential),
         .json = json,
         .slot = slot,
+        .users = 1,
         .from_vault = !credential->from_preset &&
                       !config_credential(draft->context->config, credential->name),
     };
@@ -243,71 +245,10 @@ static bool take_from_policy(struct draft *draft, const struct policy *policy)
         entry->git_settings[i].key = copy_string(arena, policy_git_setting(policy, i)->key);
         entry->git_settings[i].value = copy_string(arena, policy_git_setting(policy, i)->value);
     }
-    entry->credential_count = policy_credential_count(policy);
-    entry->credentials = arena_alloc(arena, entry->credential_count, sizeof(void *));
-    for (size_t i = 0; i < entry->credential_count; i++)
+    entry->credentials = arena_alloc(arena, policy_credential_count(policy), sizeof(void *));
+    for (size_t i = 0; i < policy_credential_count(policy); i++, entry->credential_count++)
         if (!(entry->credentials[i] = hold(draft, policy, policy_credential(policy, i))))
             return false;
-    return true;
-}
-
-static struct span source_key(const struct cidr *source)
-{
-    return span_at(source, sizeof *source);
-}
-
-static size_t size_of(const struct policy_source *source)
-{
-    size_t size = source->text.len;
-
-    for (size_t i = 0; i < source->use_count; i++)
-        size += strlen(source->use[i]);
-    for (size_t i = 0; i < source->allow_count; i++)
-        size += strlen(source->allow[i]);
-    return size;
-}
-
-static bool check_name(const struct roster_entry *other, const struct sandbox_spec *spec,
-                       struct error *err)
-{
-    if (!other || (other->spec.is_added && spec->is_added))
-        return true;
-    if (other->spec.is_added || spec->is_added)
-        return fail_usage(err,
-                          "the sandbox %s was added with `sandbox add`, and is now defined in the "
-                          "config or by flags too; undo that, run `keysluice sandbox rm %s`, and "
-                          "define it then",
-                          spec->name, spec->name);
-    return fail_usage(
-        err, "the sandbox %s is defined both in the config and on the command line; keep one",
-        spec->name);
-}
-
-static bool check_fits(const struct roster *roster, const struct sandbox_spec *spec,
-                       const struct policy_source *policy, struct error *err)
-{
-    const struct roster_entry *other = roster_find(roster, spec->name);
-    char text[IP_TEXT_SIZE];
-
-    if (!check_name(other, spec, err))
-        return false;
-    if (!other && roster->entries.count >= SANDBOX_MAX_COUNT)
-        return fail_usage(err, "a daemon has at most %d sandboxes; remove some, or give them a ttl",
-                          SANDBOX_MAX_COUNT);
-    if (roster->bytes - (other ? size_of(&other->policy) : 0) + size_of(policy) > MAX_BYTES)
-        return fail_usage(err,
-                          "the policies of all sandboxes may have %d MiB together; let "
-                          "instances share one sandbox",
-                          MAX_BYTES >> 20);
-    for (size_t i = 0; i < spec->source_count; i++) {
-        const struct cidr *source = &spec->sources[i];
-        const struct roster_entry *owner = table_get(&roster->sources, source_key(source));
-
-        if (owner && owner != other)
-            return fail_usage(
-                err, "the sandboxes %s and %s both have the source %s/%u; give it to one",
-                owner->spec.name, spec->name, ip_format(&source->ip, text), source->bits);
-    }
     return true;
 }
 
@@ -320,14 +261,15 @@ static void keep_with_problem(struct draft *draft)
         say_warning("the sandbox %s is denied everything: %s", entry->spec.name,
                     draft->err->message);
     entry->problem = copy_string(&entry->arena, draft->err->message);
-    entry->credential_count = entry->git_setting_count = 0;
+    release_credentials(draft->roster, entry);
+    entry->git_setting_count = 0;
     *draft->err = (struct error){0};
 }
 
 static bool compose(struct draft *draft, const struct sandbox_spec *spec,
                     const struct policy_source *source, struct policy **loaded)
 {
-    if (!check_fits(draft->roster, spec, source, draft->err))
+    if (!roster_check_fits(draft->roster, spec, source, draft->err))
         return false;
     draft->entry = entry_new(spec, source);
 
@@ -339,39 +281,13 @@ static bool compose(struct draft *draft, const struct sandbox_spec *spec,
     else
         policy_free(policy);
     if (!ok && !draft->may_fail) {
-        roster_entry_free(draft->entry);
+        roster_entry_free(draft->roster, draft->entry);
         return false;
     }
     if (!ok)
         keep_with_problem(draft);
     draft->entry->id = draft->before ? draft->before->id : 0;
     return true;
-}
-
-void roster_remove(struct roster *roster, const char *name)
-{
-    struct roster_entry *entry = table_remove(&roster->entries, span_of(name));
-
-    for (size_t i = 0; i < entry->spec.source_count; i++)
-        table_remove(&roster->sources, source_key(&entry->spec.sources[i]));
-    roster->bytes -= size_of(&entry->policy);
-    roster_entry_free(entry);
-}
-
-void roster_insert(struct roster *roster, struct roster_entry *entry)
-{
-    const struct roster_entry *replaced = roster_find(roster, entry->spec.name);
-
-    if (replaced) {
-        entry->id = replaced->id;
-        roster_remove(roster, entry->spec.name);
-    }
-    if (!entry->id)
-        entry->id = ++roster->last_id;
-    roster->bytes += size_of(&entry->policy);
-    table_put(&roster->entries, span_of(entry->spec.name), entry);
-    for (size_t i = 0; i < entry->spec.source_count; i++)
-        table_put(&roster->sources, source_key(&entry->spec.sources[i]), entry);
 }
 
 static bool add(struct draft *draft, const struct sandbox_spec *spec,

@@ -7,7 +7,7 @@
 #include "keeper/keeper.h"
 #include "vault/token.h"
 
-/* Shared by every sandbox that names it. */
+/* Shared by every sandbox that names it, and freed with the last. */
 struct held_credential {
     struct credential *fields;
     char *json;
@@ -16,6 +16,7 @@ struct held_credential {
     struct secret *secret;
     struct lease *lease; /* in a keeper, if the state is SECRET_LEASED */
     bool from_vault;
+    size_t users;
 };
 
 struct roster_entry {
@@ -64,9 +65,13 @@ struct roster_entry *roster_draft(struct roster *roster, struct context *context
                                   const struct sandbox_spec *spec,
                                   const struct policy_source *source, struct error *err);
 void roster_insert(struct roster *roster, struct roster_entry *entry);
-void roster_entry_free(struct roster_entry *entry); /* NULL is fine */
+void roster_entry_free(struct roster *roster, struct roster_entry *entry); /* NULL is fine */
 
 void roster_remove(struct roster *roster, const char *name);
+
+/* Fails for a name or a source that another sandbox has, and past the roster's limits. */
+bool roster_check_fits(const struct roster *roster, const struct sandbox_spec *spec,
+                       const struct policy_source *policy, struct error *err);
 
 const struct roster_entry *roster_find(const struct roster *roster, const char *name);
 

@@ -180,7 +180,7 @@ const struct roster_entry *changes_put(struct keeper *keeper, const struct sandb
     struct roster_entry *entry = roster_draft(keeper->roster, keeper->context, spec, source, err);
 
     if (!entry || !store(keeper, entry, err)) {
-        roster_entry_free(entry);
+        roster_entry_free(keeper->roster, entry);
         return NULL;
     }
     roster_insert(keeper->roster, entry);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/say.h"
 
 #include <fcntl.h>
 #include <sqlite3.h>
@@ -259,7 +260,8 @@ static void declare(struct roster_store *store, struct sandbox_spec *spec)
     spec->generation = (uint64_t)values.generation;
 }
 
-static void mark_undeclared_gone(struct roster_store *store, const struct roster *roster)
+/* Returns how many there were. */
+static size_t mark_undeclared_gone(struct roster_store *store, const struct roster *roster)
 {
     sqlite3_stmt *rows =
         prepare(store, "SELECT name FROM sandboxes WHERE state = 'declared'", (struct values){0});
@@ -277,6 +279,7 @@ static void mark_undeclared_gone(struct roster_store *store, const struct roster
     for (size_t i = 0; i < count; i++)
         mark_gone(store, names[i]);
     arena_free(&arena);
+    return count;
 }
 
 bool roster_store_declare(struct roster_store *store, struct roster *roster, struct error *err)
@@ -287,8 +290,15 @@ bool roster_store_declare(struct roster_store *store, struct roster *roster, str
     for (size_t at = 0; (entry = table_next(&roster->entries, &at));)
         if (!entry->spec.is_added)
             declare(store, &entry->spec);
-    mark_undeclared_gone(store, roster);
-    return commit(store, err);
+
+    size_t gone = mark_undeclared_gone(store, roster);
+
+    if (!commit(store, err))
+        return false;
+    if (gone)
+        say("revoked the tokens of %zu sandbox%s that the config and the flags no longer define",
+            gone, gone == 1 ? "" : "es");
+    return true;
 }
 
 static void put(struct roster_store *store, const struct sandbox_spec *spec, struct span definition)

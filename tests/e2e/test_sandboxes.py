@@ -221,6 +221,7 @@ def test_name_that_left_the_config_never_gets_its_tokens_back(origin, serve, hom
     home.config["sandboxes"] = {}
     home.configure()
     apply()
+    assert "revoked the tokens of 1 sandbox that" in daemon.process.log
     declare(home)
     apply()
 
@@ -323,6 +324,24 @@ def test_reload_reaches_an_added_sandbox_and_will_not_take_its_name(serve, home,
 
     assert "sandbox rm ci" in home.run("reload", status=2).stderr
     assert (judge(client, A), judge(client, B)) == ("ok", "denied-by-rule")
+
+
+def test_secret_is_let_go_with_the_last_sandbox_that_names_it(origin, serve, home):
+    key = home.write("billing.key", KEY)
+    home.configure(credentials={
+        "billing": {"hosts": "api.example.test", "from": {"file": str(key)}}})
+    daemon = serve()
+    for name in "first", "second":
+        add(home, name, use="billing")
+    key.write_text("the-second-value-0123456789")
+
+    for gone, name in ("first", "second"), ("second", "third"):
+        home.run("sandbox", "rm", gone)
+        add(home, name, use="billing")
+        daemon.client(name=name).get(API)
+
+    assert [request.headers["authorization"] for request in origin.requests] == [
+        f"Bearer {KEY}", "Bearer the-second-value-0123456789"]
 
 
 def test_store_that_cannot_be_read_stops_the_daemon_and_is_left_alone(serve, home):
