@@ -107,9 +107,9 @@ static bool can_follow(struct aws *aws, const struct plan *plan)
 /* For some minutes a signature lets anyone repeat the request, and AWS echoes it in errors. */
 static void keep_from_client(struct aws *aws, const struct aws_key *key)
 {
-    const struct span values[] = {span_of(aws->signer.signature), key->secret, key->token};
+    const struct span values[] = {span_of(aws->signer.signature), key->token};
 
-    aws->derived = aws->filter.passage->derived = matcher_new(values, COUNT_OF(values));
+    aws->derived = aws->filter.passage->derived = matcher_for_request(values, COUNT_OF(values));
 }
 
 static void on_request_head(struct stream *stream, struct head *head)

@@ -207,7 +207,7 @@ static void on_response_head(struct stream *stream, struct head *head)
     struct matcher *derived = mask->filter.passage->derived;
     const char *problem = NULL;
 
-    if (derived) { /* it has the key that was sent, so it can take the first one's place */
+    if (derived) { /* it has all that was sent, so it can take the first one's place */
         matcher_release(mask->quarry.first);
         mask->quarry.first = matcher_hold(derived);
     }

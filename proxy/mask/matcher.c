@@ -45,7 +45,8 @@ struct matcher {
     const struct needle *chains[1 << CHAIN_BITS];
     size_t shortest, longest; /* of the values */
     bool tokens_only;
-    struct secret *values;
+    struct secret *values; /* or, if that is NULL, they are in `unlocked` */
+    struct arena unlocked;
     size_t holders;
     size_t count;
     struct needle needles[];
@@ -108,7 +109,7 @@ static void add_value(struct matcher *matcher, struct span value)
         add_needle(matcher, value, &forms[i]);
 }
 
-struct matcher *matcher_new(const struct span *values, size_t count)
+static struct matcher *build(const struct span *values, size_t count, bool locked)
 {
     size_t size = 0;
 
@@ -123,11 +124,12 @@ struct matcher *matcher_new(const struct span *values, size_t count)
     matcher->search = anchors_best_search();
     matcher->shortest = SIZE_MAX;
     matcher->tokens_only = true;
-    matcher->values = secret_alloc(size);
+    matcher->values = locked ? secret_alloc(size) : NULL;
     for (size_t c = 0; c < sizeof matcher->fold; c++)
         matcher->fold[c] = folded((unsigned char)c);
 
-    unsigned char *copy = secret_writable(matcher->values);
+    unsigned char *copy =
+        locked ? secret_writable(matcher->values) : arena_alloc(&matcher->unlocked, size, 1);
 
     for (size_t i = 0; i < count; i++) {
         if (values[i].len < SHORTEST_SECRET)
@@ -136,6 +138,16 @@ struct matcher *matcher_new(const struct span *values, size_t count)
         copy += values[i].len;
     }
     return matcher_hold(matcher);
+}
+
+struct matcher *matcher_new(const struct span *values, size_t count)
+{
+    return build(values, count, true);
+}
+
+struct matcher *matcher_for_request(const struct span *values, size_t count)
+{
+    return build(values, count, false);
 }
 
 struct matcher *matcher_shared(struct table *pool, const struct span *values, size_t count)
@@ -178,6 +190,7 @@ void matcher_release(struct matcher *matcher)
             table_free(matcher->pool);
     }
     secret_free(matcher->values);
+    arena_free(&matcher->unlocked);
     explicit_bzero(matcher, sizeof *matcher + matcher->count * sizeof(struct needle));
     free(matcher);
 }

@@ -25,6 +25,10 @@ struct matcher *matcher_new(const struct span *values, size_t count);
 struct matcher *matcher_hold(struct matcher *matcher);
 void matcher_release(struct matcher *matcher);
 
+/* The same in ordinary memory, for values that a request's head has anyway. Secret memory is too
+ * small to be taken by each request. */
+struct matcher *matcher_for_request(const struct span *values, size_t count);
+
 /* Like matcher_new, but with one matcher for equal values, as secret_shared has one secret. The
  * pool's values are the matchers that are in use. */
 struct matcher *matcher_shared(struct table *pool, const struct span *values, size_t count);

@@ -223,6 +223,19 @@ def test_held_chunks_count_against_the_sandbox(origin, home, serve):
     assert connection.read().reason == "overloaded"
 
 
+def test_open_requests_take_no_locked_memory(origin, home, serve):
+    store(home, f"{KEY_ID}:{SECRET}:{'t0ken' * 8000}", region="auto", service="s3")
+    client = serve(use="cloud").client()
+    connections = [client.connect(URL) for _ in range(140)]
+
+    for connection in connections:
+        connection.send("PUT", "/b/k", {"Content-Length": 1})
+    wait_for(lambda: len(origin.requests) == len(connections), "all the requests")
+
+    connections[-1].wire.send(b"x")
+    assert connections[-1].read().body == "ok"
+
+
 def test_echoed_signature_is_masked(origin, client):
     def echo(request):
         text = f"{request.target} {request.headers.get('authorization')} {SECRET} {TOKEN}"
@@ -368,6 +381,18 @@ def test_bedrock_takes_an_aws_key_or_an_api_key(origin, home, sandbox, judge, so
     for bucket in ("bedrock-runtime.s3", "bedrock-runtime.s3-us-west-2"):
         url = f"https://{bucket}.amazonaws.com/model/m/invoke"
         assert judge(client, f"POST {url}", {}, b"{}") == "host-not-allowed"
+
+
+def test_gateway_signs_for_a_client_that_has_only_a_token(origin, home, serve):
+    home.configure(upstream={"resolve": {BEDROCK: ORIGIN_IP}}, listen={"gateway": "127.0.0.1:8080"})
+    home.secret("bedrock", f"{KEY_ID}:{SECRET}", type="aws", host=BEDROCK)
+    env = serve(use="bedrock").env("default", "--via", "gateway")
+
+    home.execute("sh", "-c", 'curl -fsS -d {} -H "Authorization: Bearer $AWS_BEARER_TOKEN_BEDROCK" '
+                 '"$AWS_ENDPOINT_URL_BEDROCK_RUNTIME/model/m/converse"', env=env)
+
+    assert Verified(origin.last).scope == "eu-west-1/bedrock"
+    assert "AWS_ACCESS_KEY_ID" not in env
 
 
 def test_aws_key_cannot_be_bound_to_strangers_hosts(home):
