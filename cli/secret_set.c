@@ -126,6 +126,8 @@ static struct secret *read_value(const struct credential *credential, struct err
 
     struct secret *value = prompt_value(question, err);
 
+    if (value && credential->type == CREDENTIAL_AWS)
+        source_trim(value); /* a space cannot be part of such a key */
     if (!value || !value_check(credential, value, "the value", err)) {
         secret_free(value);
         return NULL;

@@ -114,7 +114,7 @@ def test_signed_placeholder_opens_no_other_host(origin, home, serve, judge):
 
 
 def test_unsigned_request_is_signed_for_the_credentials_scope(origin, home, serve):
-    store(home, f"{KEY_ID}:{SECRET}", region="ap-south-1", service="sqs")
+    store(home, f"{KEY_ID}:{SECRET} \n", region="ap-south-1", service="sqs")
     client = with_key_id(serve(use="cloud").client())
     body = gzip.compress(b"Action=ListQueues")
 
