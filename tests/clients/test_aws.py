@@ -32,7 +32,6 @@ def seaweedfs(tools, home, authority, start_server, cleanup):
         "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}]}]})
     server = start_server(
         "s3.example.test:443", 8333, *WITH_OWN_TMP,
-        "env", "WEED_MASTER_VOLUME_GROWTH_COPY_1=1",  # a young server waits 15 s to add a second
         weed, "server", f"-dir={home.work}", "-ip=127.0.0.1", "-master.peers=none",
         "-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=32",
         "-volume.minFreeSpace=1MiB", "-s3", f"-s3.config={users}", "-s3.port.iceberg=0",
@@ -54,7 +53,7 @@ def upload_signed_chunks(client, key, data, trailer=None):
 
 
 def test_s3_clients_upload_and_download(seaweedfs, home, sandbox, tools, node_at_least):
-    """All in one, as the server is slow to start."""
+    """All in one, as a new server holds its second write until it is 15 seconds old."""
     scope = {"type": "aws", "region": "eu-west-1", "service": "s3"}
     home.secret("store", f"{KEY_ID}:{SECRET}", host="s3.example.test", **scope)
     home.secret("wrong", f"{KEY_ID}:{SECRET[::-1]}", host="wrong.example.test", env="W", **scope)
