@@ -47,6 +47,8 @@ static bool add_files(const struct run_inputs *inputs, const struct private_thin
     for (const char **path = private->paths; *path; path++)
         if (!is_terminal_or_device(*path))
             plan_add(plan, PLAN_HIDE_STATE, *path);
+    for (const char **login = private->logins; *login; login++)
+        plan_add(plan, PLAN_HIDE, *login);
     for (const char **program = private->programs; *program; program++)
         plan_add(plan, PLAN_READ_ONLY, *program);
     plan_add(plan, PLAN_READ_ONLY, inputs->context->config->ca_path);

@@ -45,6 +45,7 @@ static void add_credential(struct listing *listing, const struct credential *cre
     json_t *object = must(json_loads(fields, 0, NULL));
     struct buffer line = {0};
 
+    json_object_set_new(object, "type", json_string(credential_type_name(credential->type)));
     json_object_set_new(object, "from", json_string(from));
     json_array_append_new(listing->json, object);
     buffer_printf(&line, "%s%c", credential->name, '\0');

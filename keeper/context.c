@@ -219,7 +219,7 @@ struct audit_options context_audit_options(const struct context *context)
 struct collector {
     struct arena *arena;
     struct private_things things;
-    size_t path_count, variable_count, program_count;
+    size_t path_count, variable_count, program_count, login_count;
 };
 
 /* NULL is added too: it ends the list. */
@@ -284,6 +284,14 @@ static void add_command(struct collector *collector, const char *program)
         add_variable(collector, logins[i]);
 }
 
+static void add_login(struct collector *collector, const struct login *login)
+{
+    const char *path = login_path(login, collector->arena);
+
+    if (path)
+        add_word(collector->arena, &collector->things.logins, &collector->login_count, path);
+}
+
 static void add_credential(struct collector *collector, struct context *context, const char *name)
 {
     const struct config_credential *configured = config_credential(context->config, name);
@@ -295,7 +303,7 @@ static void add_credential(struct collector *collector, struct context *context,
     for (size_t i = 0; credential && i < credential->env_count; i++)
         add_variable(collector, credential->env[i]);
     if (credential && login_of(credential))
-        add_path(collector, login_path(login_of(credential), collector->arena));
+        add_login(collector, login_of(credential));
     if (!configured)
         return;
     add_path(collector, configured->from_file);
@@ -334,6 +342,7 @@ struct private_things context_private_things(struct context *context, struct are
     add_variable(&collector, NULL);
     add_word(arena, &collector.things.paths, &collector.path_count, NULL);
     add_word(arena, &collector.things.programs, &collector.program_count, NULL);
+    add_word(arena, &collector.things.logins, &collector.login_count, NULL);
     return collector.things;
 }
 

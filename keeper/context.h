@@ -52,7 +52,8 @@ struct audit_options context_audit_options(const struct context *context);
 
 /* What `run` keeps out of a sandbox. Lists end with NULL, and all of it lives in `arena`. */
 struct private_things {
-    const char **paths;     /* the home, the vault and its key, the log, files with secrets */
+    const char **paths;     /* the home, the vault and its key, the log, `from: file` sources */
+    const char **logins;    /* the files of imported logins, whose directories clients need */
     const char **variables; /* each credential's `env` and `from: env`, and each preset's */
     const char **programs;  /* of `from: command`, which it must not change */
     struct span *secrets;   /* every value that can be had: use context_reveals_secret */

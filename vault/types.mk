@@ -19,3 +19,5 @@ libkeysluice_a_SOURCES += \
 	vault/login.c vault/login.h \
 	vault/receipt.c vault/receipt.h vault/term.h \
 	vault/value.c vault/value.h
+
+unit_tests += tests/unit/lease_parts_test

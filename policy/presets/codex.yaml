@@ -10,3 +10,7 @@ with_key:
     paths: [/backend-api/codex/responses, /backend-api/codex/responses/compact]
   - methods: GET
     paths: [/backend-api/codex/responses, /backend-api/codex/models, /backend-api/wham/usage]
+  # Codex sends nothing until the first has named its workspace. The second has a workspace's
+  # restrictions.
+  - methods: GET
+    paths: [/backend-api/wham/accounts/check, /backend-api/wham/config/bundle]

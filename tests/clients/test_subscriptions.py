@@ -24,13 +24,15 @@ def test_agent_works_on_placeholders(origin, home, sandbox, tools, request, clie
         return Reply(map(server_sent, events(PIECES)), headers={"Content-Type": "text/event-stream"})
 
     origin.on("*", Reply({}, 404))
+    origin.on("/backend-api/wham/accounts/check", {"accounts": [{
+        "id": ACCOUNT, "workspace_backend_origin": "https://chatgpt.com",
+        "account_routing_override": "NO_CONSTRAINT"}]})
     origin.on("/backend-api/codex/responses" if client == "codex" else "/v1/messages", model)
     argv = ([tools / "node_modules/.bin/codex", "exec", "--skip-git-repo-check"]
             if client == "codex" else [request.getfixturevalue("claude"), "-p"])
 
     result = sandbox(use=client).run(*argv, PROMPT)
 
-    print(result.stderr, [(r["host"], r["path"], r["reason"], r["http_response.code"]) for r in home.records(kind=4002)])
     assert result.stdout.strip() == ANSWER
     assert len(provider.calls) == 1 + revoked
     real = [provider.token.encode(), provider.refresh_token.encode()]

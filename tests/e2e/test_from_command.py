@@ -83,3 +83,17 @@ def test_mistake_in_from_is_located(home, fields, said):
     stderr = home.run("secret", "list", status=2).stderr
 
     assert "config.yaml:" in stderr and said in stderr
+
+
+def test_command_is_ended_with_the_last_sandbox_that_needs_it(home, serve):
+    take_from(home, "exec sleep 60")
+    daemon = serve()
+    before = daemon.process.family()
+    for name in ("one", "two"):
+        home.run("sandbox", "add", name, "--use", "billing")
+    wait_for(lambda: daemon.process.family() != before, "the command")
+
+    home.run("sandbox", "rm", "one")
+    assert len(daemon.process.family()) == len(before) + 1
+    home.run("sandbox", "rm", "two")
+    assert daemon.process.family() == before

@@ -80,7 +80,9 @@ def test_codexs_placeholders_parse_as_jwts(provider, home, sandbox):
 
 @pytest.mark.parametrize("client", ["codex"])
 def test_real_login_file_is_hidden_from_every_sandbox(provider, sandbox):
-    assert sandbox().sh("cat ~/.codex/auth.json").stdout == ""
+    result = sandbox().sh("cat ~/.codex/auth.json && echo >~/.codex/history")
+
+    assert result.stdout == result.stderr == ""
     assert "ksph" in sandbox(use="codex", hide="~/.codex").sh("cat ~/.codex/auth.json").stdout
 
 
