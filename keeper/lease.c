@@ -9,7 +9,6 @@
 
 enum {
     LAST_WAIT_MS = 2000,
-    DOUBT_EVERY_MS = 60000,
 };
 
 struct leases *leases_new(struct keeper *keeper)
@@ -84,8 +83,9 @@ struct lease_message lease_describe(const struct lease *lease)
 {
     if (!lease)
         return (struct lease_message){0};
-    return (struct lease_message){lease->id, text_of(lease->token), text_of(lease->previous),
-                                  lease->term.expires_ms, lease->failing};
+    return (struct lease_message){
+        lease->id,      text_of(lease->token), text_of(lease->previous), lease->term.expires_ms,
+        lease->failing, lease->doubted};
 }
 
 void lease_announce(const struct lease *lease)
@@ -114,18 +114,25 @@ void lease_set_token(struct lease *lease, struct span token, struct term term)
     lease->doubted = false;
 }
 
+static void doubt(struct lease *lease)
+{
+    if (lease->failing || clock_steady_ms() < lease->next_doubt_ms) {
+        lease_announce(lease);
+        return;
+    }
+    lease->next_doubt_ms = clock_steady_ms() + LEASE_DOUBT_EVERY_MS;
+    lease->doubted = true;
+    if (lease->step == LEASE_RESTING)
+        lease_rest(lease, 0);
+}
+
 void leases_doubt(struct leases *leases, uint64_t id)
 {
     struct lease *lease;
 
-    for (size_t at = 0; (lease = table_next(&leases->by_key, &at));) {
-        if (lease->id != id || lease->step != LEASE_RESTING || lease->failing ||
-            clock_steady_ms() < lease->next_doubt_ms)
-            continue;
-        lease->next_doubt_ms = clock_steady_ms() + DOUBT_EVERY_MS;
-        lease->doubted = true;
-        lease_rest(lease, 0);
-    }
+    for (size_t at = 0; (lease = table_next(&leases->by_key, &at));)
+        if (lease->id == id)
+            doubt(lease);
 }
 
 static const struct config_credential *command_of(const struct context *context,

@@ -31,5 +31,6 @@ void lease_release(struct lease *lease); /* NULL is fine */
 /* Borrows from the lease. For NULL it is all zero. */
 struct lease_message lease_describe(const struct lease *lease);
 
-/* A worker says that an origin refused this lease's token. It may be lying. */
+/* A worker says that an origin refused this lease's token. It may be lying. It hears of the lease
+ * again, with a new token or the same. */
 void leases_doubt(struct leases *leases, uint64_t id);

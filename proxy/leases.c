@@ -4,10 +4,6 @@
 #include "proxy/filters/keys.h"
 #include "proxy/worker.h"
 
-enum {
-    COMPLAIN_EVERY_MS = 1000,
-};
-
 static void replace(struct sandboxes *all, struct secret **secret, struct span value)
 {
     secret_free(*secret);
@@ -19,6 +15,7 @@ void key_set_lease(struct sandboxes *all, struct key *key, const struct lease_me
     key->lease = lease->id;
     key->expires_ms = lease->expires_ms;
     key->failing = lease->failing;
+    key->refused &= lease->doubted && !lease->failing;
     replace(all, &key->secret, lease->token);
     replace(all, &key->previous, lease->previous);
 }
@@ -46,7 +43,7 @@ bool lease_admits(struct passage *passage)
     const struct key *key = leased_key_of(passage);
 
     passage->awaits_lease = false;
-    if (!key || is_fresh(key))
+    if (!key || (is_fresh(key) && !key->refused))
         return true;
     passage->awaits_lease = !key->failing;
     if (key->failing)
@@ -102,8 +99,9 @@ void lease_was_refused(const struct passage *passage)
 {
     struct key *key = leased_key_of(passage);
 
-    if (!key || clock_steady_ms() < key->next_complaint_ms)
+    if (!key || key->failing || clock_steady_ms() < key->next_complaint_ms)
         return;
-    key->next_complaint_ms = clock_steady_ms() + COMPLAIN_EVERY_MS;
+    key->next_complaint_ms = clock_steady_ms() + LEASE_DOUBT_EVERY_MS;
+    key->refused = true;
     send_number(passage->client->worker->keeper, MESSAGE_LEASE_REFUSED, key->lease);
 }

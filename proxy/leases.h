@@ -23,5 +23,6 @@ bool lease_admits(struct passage *passage);
 /* Lets the passages that wait try again. */
 void leases_wake(struct sandbox *sandbox);
 
-/* The origin answered 401. If it was to a leased key, the keeper may renew that early. */
+/* The origin answered 401. If it was to a leased key, the keeper may renew that early, and this
+ * sandbox's next requests wait for its word: a client tries again at once, and only a few times. */
 void lease_was_refused(const struct passage *passage);

@@ -17,7 +17,7 @@ struct key {
     uint32_t lease;
     struct secret *previous;
     int64_t expires_ms, next_complaint_ms;
-    bool failing;
+    bool failing, refused;
 };
 
 /* What the keeper said last. It is replaced whole. */

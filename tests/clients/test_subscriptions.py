@@ -21,7 +21,8 @@ def test_agent_works_on_placeholders(origin, home, sandbox, tools, request, clie
         if "upgrade" in request.headers:
             return Reply("", 426)
         assert client != "codex" or request.headers["chatgpt-account-id"] == ACCOUNT
-        return Reply(map(server_sent, events(PIECES)), headers={"Content-Type": "text/event-stream"})
+        return Reply(map(server_sent, events(PIECES)),
+                     headers={"Content-Type": "text/event-stream"})
 
     origin.on("*", Reply({}, 404))
     origin.on("/backend-api/wham/accounts/check", {"accounts": [{

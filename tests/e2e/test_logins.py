@@ -52,7 +52,7 @@ def test_import_says_what_it_does_outside_and_the_login_works(client, provider, 
 @pytest.mark.parametrize("client", ["claude-code"])
 def test_claude_codes_placeholders_have_its_prefixes(provider, home, sandbox):
     box = sandbox(use="claude-code")
-    variable, text = box.sh('echo "$CLAUDE_CODE_OAUTH_TOKEN"; cat ~/.claude/.c*').stdout.splitlines()
+    variable, text = box.sh("echo $CLAUDE_CODE_OAUTH_TOKEN; cat ~/.claude/.c*").stdout.splitlines()
     login = json.loads(text)["claudeAiOauth"]
 
     assert variable == ""

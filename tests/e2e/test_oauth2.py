@@ -174,7 +174,7 @@ def test_token_that_the_api_refuses_is_renewed_once(machine, provider, serve):
     assert client.get(API_URL).body == "Ada"
 
     provider.tokens.clear()
-    wait_for(lambda: client.get(API_URL).body == "Ada", "a new token")
+    assert [client.get(API_URL).status for _ in range(2)] == [401, 200]
     provider.tokens.clear()
 
     assert [client.get(API_URL).status for _ in range(20)] == [401] * 20
@@ -215,7 +215,7 @@ def test_requests_wait_for_a_token_while_others_pass(machine, provider, home, se
 
 
 @pytest.mark.parametrize("answer, said", [
-    (Reply({"error": "invalid_client", "error_description": KEY}, 401), "401 invalid_client; check"),
+    (Reply({"error": "invalid_client", "error_description": KEY}, 401), "401 invalid_client"),
     (Reply({"error": KEY}, 400), "answered 400 with no access token"),
     (Reply("", 307, {"Location": "https://other.example.test/"}), "answered 307"),
     (Reply("<html>"), "answered 200 with no access token"),

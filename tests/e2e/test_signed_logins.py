@@ -80,8 +80,8 @@ def github(origin, home, key):
 
 
 def policy_for(*paths, more=()):
-    return {"allow": [{"host": "api.example.test", "paths": ["/me", *paths], "credential": "bot"},
-                      *({"host": "git.example.test", "credential": "bot", **rule} for rule in more)]}
+    rules = [{"host": "api.example.test", "paths": ["/me", *paths]}, *more]
+    return {"allow": [{"host": "git.example.test", "credential": "bot", **rule} for rule in rules]}
 
 
 def test_app_signs_in_and_asks_for_its_permissions(github, home, sandbox, key):
