@@ -56,6 +56,6 @@ void lease_announce(const struct lease *lease);
 void lease_set_token(struct lease *lease, struct span token, struct term term);
 void lease_free_if_unused(struct lease *lease);
 
-/* lease_renew.c. The first is the timer's callback. */
-void lease_on_timer(evutil_socket_t fd, short what, void *lease);
+/* lease_renew.c. The first is the timer's callback, with the lease as `arg`. */
+void lease_on_timer(evutil_socket_t fd, short what, void *arg);
 void lease_rest(struct lease *lease, int64_t until_ms);

@@ -126,7 +126,14 @@ def test_kill_during_a_refresh_loses_no_login(login, provider, home, serve, sand
 
 
 def test_run_that_ends_during_a_refresh_saves_the_login(login, provider, home, sandbox):
-    sandbox(use="crm").run("true")
+    provider.may_answer.clear()
+    run = sandbox(use="crm").spawn("cat", stdin=subprocess.PIPE)
+    wait_for(lambda: provider.calls, "the refresh")
+
+    run.stdin.close()
+    wait_for(lambda: not list(home.path.glob("run/*")), "run's last step")
+    provider.may_answer.set()
+    assert run.wait() == 0
     forget_tokens(home)
 
     assert sandbox(use="crm").curl(API_URL).body == "Ada"
