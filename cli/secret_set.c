@@ -89,8 +89,13 @@ static struct credential *starting_fields(const struct context *context, const s
 
     if (configured)
         return configured_fields(context->config, configured, args, err);
-    if (vault_secret(context->vault, name))
-        return vault_credential(context->vault, name, err);
+    if (vault_secret(context->vault, name)) {
+        credential = vault_credential(context->vault, name, err);
+        /* What is typed over an imported login is a key, and must not be spent as its token. */
+        if (credential && credential->options[OPTION_LOGIN] && !args_has(args, "keep-value"))
+            credential_set_type(credential, "static", err);
+        return credential;
+    }
     if (!(credential = credential_new(name, err)))
         error_set(err, ERROR_USAGE,
                   "a secret's name is up to %d lower-case letters, digits, dots, dashes and "

@@ -143,6 +143,15 @@ def test_importing_the_spent_file_again_loses_nothing(provider, origin, home, sa
     assert sandbox(use="codex").curl("-d", "{}", MODEL_URLS["codex"]).status == 200
 
 
+@pytest.mark.parametrize("client", ["claude-code"])
+def test_key_set_over_a_login_is_a_static_one(provider, origin, home, sandbox):
+    home.secret("claude-code")
+
+    sandbox(use="claude-code").curl("-d", "{}", MODEL_URLS["claude-code"])
+
+    assert origin.last.headers["authorization"] == f"Bearer {KEY}" and not provider.calls
+
+
 @pytest.mark.parametrize("client", ["codex"])
 def test_login_that_was_used_outside_says_what_to_do(provider, home, sandbox):
     provider.refresh_token = "the one that the client outside got"
