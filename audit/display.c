@@ -73,19 +73,7 @@ static void add_amount(struct buffer *out, json_t *record, const char *path,
     buffer_printf(out, " %5s", text);
 }
 
-static struct span method_of(json_t *record, uint64_t class)
-{
-    struct span method = record_text(record, "http_request.http_method");
-    struct span protocol = record_text(record, "app_protocol_name");
-
-    if (class == OCSF_DNS)
-        return SPAN("DNS");
-    if (class == OCSF_NETWORK)
-        return span_eq(protocol, SPAN("tls")) ? SPAN("TLS") : SPAN("TCP");
-    return method.len ? method : record_text(record, "activity_name");
-}
-
-static void add_destination(struct buffer *out, json_t *record)
+void display_destination(struct buffer *out, json_t *record)
 {
     struct span scheme = record_text(record, "http_request.url.scheme");
     struct span host = record_text(record, "dst_endpoint.hostname");
@@ -134,7 +122,7 @@ static void add_traffic(const struct display *display, json_t *record, struct bu
         buffer_add(out, SPAN("local  ")); /* answered here: nothing was let out */
     else
         add_coloured(display, out, fine ? GREEN : YELLOW, "allow  ");
-    add_column(out, method_of(record, record_number(record, "class_uid")), METHOD_WIDTH);
+    add_column(out, record_method(record), METHOD_WIDTH);
     if (status)
         buffer_printf(out, "%3" PRIu64, status);
     else
@@ -143,7 +131,7 @@ static void add_traffic(const struct display *display, json_t *record, struct bu
     add_amount(out, record, "traffic.bytes_out", size_units);
     add_amount(out, record, "traffic.bytes_in", size_units);
     buffer_add(out, SPAN("  "));
-    add_destination(out, record);
+    display_destination(out, record);
     add_note(out, "", record_text(record, "query.type"));
     add_note(out, "", fine ? SPAN("") : reason);
     if (count)

@@ -12,3 +12,6 @@ struct display {
 
 /* Adds the line and its line feed. All text from the record is escaped. */
 void display_record(struct display *display, json_t *record, struct buffer *out);
+
+/* The URL, or the host and port, escaped. */
+void display_destination(struct buffer *out, json_t *record);

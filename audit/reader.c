@@ -1,5 +1,6 @@
 #include "audit/reader.h"
 
+#include "audit/chain.h"
 #include "audit/events.h"
 #include "audit/lines.h"
 #include "base/list.h"
@@ -308,4 +309,24 @@ bool reader_read(struct reader *reader, reader_record_fn *on_record, void *conte
         close_cursor(CONTAINER_OF(reader->merging.next, struct cursor, link));
     arena_free(&arena);
     return fine;
+}
+
+struct span record_method(json_t *record)
+{
+    uint64_t class = record_number(record, "class_uid");
+    struct span method = record_text(record, "http_request.http_method");
+    struct span protocol = record_text(record, "app_protocol_name");
+
+    if (class == OCSF_DNS)
+        return SPAN("DNS");
+    if (class == OCSF_NETWORK)
+        return span_eq(protocol, SPAN("tls")) ? SPAN("TLS") : SPAN("TCP");
+    return method.len ? method : record_text(record, "activity_name");
+}
+
+uint64_t record_count(json_t *record)
+{
+    uint64_t count = record_number(record, "count");
+
+    return count ? count : 1;
 }

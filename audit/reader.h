@@ -35,3 +35,9 @@ uint64_t record_number(json_t *record, const char *path);
 
 struct span record_sandbox(json_t *record);
 bool record_is_denial(json_t *record);
+
+/* The HTTP method; or "DNS", "TLS" or "TCP". */
+struct span record_method(json_t *record);
+
+/* How many events it stands for: more than one for the summary of a flood. */
+uint64_t record_count(json_t *record);

@@ -1,20 +1,15 @@
 /* cli/audit.c: `keysluice audit`, which reads the log. */
 #include "audit/display.h"
-#include "audit/moment.h"
-#include "audit/reader.h"
-#include "audit/recover.h"
-#include "base/clock.h"
 #include "base/say.h"
+#include "cli/audit_log.h"
 #include "cli/audit_verify.h"
 #include "cli/commands.h"
-#include "cli/context.h"
 
 #include <poll.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 
 enum {
-    WORKER_PATIENCE_MS = 1000,
     SHORTEST_PAUSE_MS = 50,
     LONGEST_PAUSE_MS = 500,
 };
@@ -40,25 +35,6 @@ static bool on_record(void *context, struct span line, json_t *record)
     printer->printed++;
     line = buffer_span(&printer->line);
     return fwrite(line.ptr, 1, line.len, stdout) == line.len;
-}
-
-/* What a killed keysluice left in its journals is part of the log, but only the key can add it. */
-static void recover_first(struct context *context, const struct store *store)
-{
-    struct error err = {0};
-
-    if (!recover_is_needed(store))
-        return;
-    if (context_unlock_existing(context, &err) && context->vault) {
-        struct sealer *sealer = sealer_new(context_audit_options(context).seed);
-        bool recovered = recover_orphans(store, sealer, WORKER_PATIENCE_MS, &err);
-
-        sealer_free(sealer);
-        if (recovered)
-            return;
-    }
-    say_warning("the last records of a keysluice that died are not shown: %s",
-                err.kind ? err.message : "there is no vault to sign them");
 }
 
 /* inotify only shortens the wait, so following works without it too, as on a network disk. */
@@ -106,24 +82,15 @@ static int print_log(const struct store *store, const struct reader_filter *filt
 
 static int audit_command(const struct args *args, struct error *err)
 {
-    const char *since = args_value(args, "since");
-    struct reader_filter filter = {.sandbox = args_value(args, "sandbox"),
-                                   .denied_only = args_has(args, "denied"),
+    struct reader_filter filter = {.denied_only = args_has(args, "denied"),
                                    .bookkeeping = args_has(args, "json")};
     struct store store = {.fd = -1};
     struct context context = {0};
     int status = 0;
 
-    if (since && !moment_parse(since, (uint64_t)clock_wall_ms(), &filter.since_ms, err)) {
-        error_prefix(err, "--since");
-        return 0;
-    }
-    if (context_for_command(&context, args, NEED_CONFIG, err)) {
-        const char *dir = context.config->audit_dir;
-
-        if (store_open(&store, dir, access(dir, F_OK) != 0, err))
-            recover_first(&context, &store);
-    }
+    if (read_log_filter(args, &filter, err) &&
+        context_for_command(&context, args, NEED_CONFIG, err))
+        open_log(&context, &store, err);
     context_close(&context); /* so that no key is held while following */
     if (!err->kind)
         status = print_log(&store, &filter, args, err);
@@ -133,9 +100,8 @@ static int audit_command(const struct args *args, struct error *err)
 
 static const struct flag read_flags[] = {
     {"follow", NULL, "keep printing new records", false},
-    {"sandbox", "NAME", "only this sandbox, or NAME/INSTANCE", false},
+    LOG_FILTER_FLAGS,
     {"denied", NULL, "only refusals", false},
-    {"since", "TIME", "only from then on: 15m, 2d, 2026-03-01, 2026-03-01T14:30:00Z", false},
     {"json", NULL, "print the OCSF records, one a line", false},
     {0},
 };
@@ -157,6 +123,11 @@ static const struct flag checkpoint_flags[] = {
     {0},
 };
 
+static const struct flag report_flags[] = {
+    LOG_FILTER_FLAGS,
+    {0},
+};
+
 const struct command audit_commands[] = {
     {.name = "audit",
      .summary = "Show what sandboxes asked for, and what was decided",
@@ -171,6 +142,14 @@ const struct command audit_commands[] = {
      .flags = verify_flags,
      .max_operands = 1,
      .run = audit_verify_command},
+    {.name = "audit report",
+     .operands = "[FILE]",
+     .summary = "Write the log's summary as one HTML page\n"
+                "FILE is keysluice-report.html unless given, or - for stdout.",
+     .example = "keysluice audit report --since 7d week.html",
+     .flags = report_flags,
+     .max_operands = 1,
+     .run = audit_report_command},
     {.name = "audit key",
      .summary = "Print the public key that the log is signed with",
      .example = "keysluice audit key > audit.pub",

@@ -180,23 +180,38 @@ static void print_report_json(const struct verify_report *report)
     json_decref(whole);
 }
 
-int audit_verify_command(const struct args *args, struct error *err)
+static bool verify(const struct args *args, struct verify_report *report, struct error *err)
 {
     struct progress progress = {.due_ms = clock_steady_ms() + PROGRESS_MS};
     struct verify_request request = {.on_progress = isatty(STDERR_FILENO) ? on_progress : NULL,
                                      .context = &progress};
-    struct verify_report report = {0};
     struct arena arena = {0};
-    bool done = read_request(args, &arena, &request, err) && verify_log(&request, &report, err);
+    bool done = read_request(args, &arena, &request, err) && verify_log(&request, report, err);
 
     if (progress.shown)
         fputs("\r\033[K", stderr);
+    arena_free(&arena);
+    return done;
+}
+
+bool audit_verify_home(const struct args *args, struct verify_report *report, struct error *err)
+{
+    struct args without_path = *args;
+
+    without_path.operands.count = 0;
+    return verify(&without_path, report, err);
+}
+
+int audit_verify_command(const struct args *args, struct error *err)
+{
+    struct verify_report report = {0};
+    bool done = verify(args, &report, err);
+
     if (done && args_has(args, "json"))
         print_report_json(&report);
     else if (done)
         print_report(&report);
     arena_free(&report.arena);
-    arena_free(&arena);
     return done && report.problems ? ERROR_FAILURE : 0;
 }
 

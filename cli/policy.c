@@ -2,6 +2,7 @@
 #include "cli/policy.h"
 
 #include "base/text.h"
+#include "cli/audit_log.h"
 #include "cli/commands.h"
 #include "cli/policy_flags.h"
 #include "policy/preset.h"
@@ -138,6 +139,13 @@ static const struct flag import_flags[] = {
     {0},
 };
 
+static const struct flag replay_flags[] = {
+    POLICY_FLAGS,
+    LOG_FILTER_FLAGS,
+    {"json", NULL, "print the differences as JSON", false},
+    {0},
+};
+
 const struct command policy_commands[] = {
     {
         .name = "policy check",
@@ -160,6 +168,14 @@ const struct command policy_commands[] = {
         .min_operands = 2,
         .max_operands = 2,
         .run = policy_explain_command,
+    },
+    {
+        .name = "policy replay",
+        .summary = "say which logged requests a policy would decide differently\n"
+                   "The exit status is 1 if there are any.",
+        .example = "keysluice policy replay --policy new.yaml --since 7d",
+        .flags = replay_flags,
+        .run = policy_replay_command,
     },
     {
         .name = "policy import",

@@ -168,8 +168,8 @@ static int explain_with(const struct args *args, const struct context *context,
     return decision.verdict != VERDICT_ALLOW;
 }
 
-static int explain(const struct args *args, const struct context *context,
-                   const struct policy *policy, struct error *err)
+static int explain(const struct args *args, struct context *context, const struct policy *policy,
+                   struct error *err)
 {
     struct arena arena = {0};
     struct fields fields = {0};
@@ -185,7 +185,7 @@ static int explain(const struct args *args, const struct context *context,
     return status;
 }
 
-int policy_explain_command(const struct args *args, struct error *err)
+int with_policy(const struct args *args, policy_job_fn *job, struct error *err)
 {
     struct context context = {0};
     struct policy_flags flags;
@@ -200,10 +200,15 @@ int policy_explain_command(const struct args *args, struct error *err)
             !trust_check(context.home, flags.source.name, flags.source.text, &distrust))
             say_warning("`run` will not use ./%s until `keysluice trust`", POLICY_FILE_NAME);
         omit_absent_credentials(policy);
-        status = explain(args, &context, policy, err);
+        status = job(args, &context, policy, err);
     }
     policy_free(policy);
     context_close(&context);
     policy_flags_free(&flags);
     return status;
+}
+
+int policy_explain_command(const struct args *args, struct error *err)
+{
+    return with_policy(args, explain, err);
 }

@@ -8,6 +8,7 @@
 #include "cli/policy_flags.h"
 #include "cli/run_denials.h"
 #include "cli/run_plan.h"
+#include "cli/run_suggest.h"
 #include "keeper/attachments.h"
 #include "policy/trust.h"
 
@@ -29,7 +30,16 @@ struct run {
     struct event_base *events;
     struct keeper *keeper;
     struct denials denials;
+    struct suggestions suggestions;
 };
+
+static void on_denial(void *context, const struct entry_begin *begin, const struct entry_end *end)
+{
+    struct run *run = context;
+
+    denials_add(&run->denials, begin, end);
+    suggestions_add(&run->suggestions, begin, end);
+}
 
 static bool trust_policy(const struct run *run, const struct policy_flags *flags, bool may_ask,
                          struct error *err)
@@ -126,8 +136,8 @@ static bool start_keeper(struct run *run, struct error *err)
         .events = run->events,
         .context = &run->context,
         .run_name = run->options.name,
-        .on_denial = denials_add,
-        .arg = &run->denials,
+        .on_denial = on_denial,
+        .arg = run,
     };
 
     return (run->keeper = keeper_start(&options, err)) != NULL;
@@ -175,6 +185,8 @@ static void finish(struct run *run)
     if (buffer_len(&summary))
         say("%s", buffer_string(&summary));
     buffer_free(&summary);
+    if (!suggestions_finish(&run->suggestions, &err))
+        say_warning("%s", err.message);
 
     if (run->events)
         event_base_free(run->events);
@@ -186,7 +198,8 @@ static int run_main(const struct args *args, struct error *err)
 {
     struct run run = {.args = args};
     int status = 0;
-    bool ran = run_options_read(args, &run.options, err) && fork_sandbox(&run, err) &&
+    bool ran = suggestions_open(&run.suggestions, args_value(args, "suggest"), err) &&
+               run_options_read(args, &run.options, err) && fork_sandbox(&run, err) &&
                start_keeper(&run, err) && build_sandbox(&run, err) &&
                capture_run(&run.capture, run.events, &status, err);
 
@@ -211,6 +224,7 @@ static const struct flag run_flags[] = {
     {"expose", "PATH", "keep a socket, or a path in /tmp, /run or a hidden directory", true},
     {"publish", "[HOSTPORT:]PORT", "open a server inside on the host's loopback", true},
     {"host-port", "PORT", "make the host's localhost:PORT reachable inside", true},
+    {"suggest", "FILE", "write rules that would allow what was denied, for review", false},
     {"fail-on-denial", NULL, "exit with 1 instead of 0 if anything was denied", false},
     {0},
 };

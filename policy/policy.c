@@ -74,3 +74,17 @@ size_t policy_ports(const struct policy *policy, uint16_t *ports, size_t max)
     free(last_from);
     return count;
 }
+
+static void note_query(void *reads, const struct rule *rule, const struct host_pattern *host)
+{
+    (void)host;
+    *(bool *)reads |= rule->query_count > 0;
+}
+
+bool policy_reads_query(const struct policy *policy, const struct host *host)
+{
+    bool reads = false;
+
+    index_visit(&policy->index, host, note_query, &reads);
+    return reads;
+}

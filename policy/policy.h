@@ -54,6 +54,9 @@ void policy_omit_credential(struct policy *policy, size_t index);
 /* Whether any rule has `programs`, so that it is worth finding out which one is calling. */
 bool policy_names_programs(const struct policy *policy);
 
+/* Whether a rule for this host has `query`. */
+bool policy_reads_query(const struct policy *policy, const struct host *host);
+
 /* `hide` paths as written: they may start with ~/, or be relative to the working directory. */
 size_t policy_hide_count(const struct policy *policy);
 const char *policy_hide(const struct policy *policy, size_t index);

@@ -80,6 +80,9 @@ static void test_no_file_gives_the_defaults(void **state)
         .idle_timeout = 300000,
         .connect_timeout = 15000,
         .response_timeout = 900000,
+        .body_timeout = 60000,
+        .rule_body_size = 4 << 20,
+        .held_size = 256 << 20,
         .half_close_timeout = 120000,
         .token_timeout = 30000,
         .pool_idle_timeout = 60000,
@@ -87,6 +90,7 @@ static void test_no_file_gives_the_defaults(void **state)
         .connections = 10000,
         .streams = 256,
         .names = 8192,
+        .queries = 10000,
         .leaves = 4096,
         .drain_timeout = 10000,
     };

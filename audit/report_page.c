@@ -1,0 +1,320 @@
+/* The page has no script and loads nothing, and its policy forbids both, so that even a slip in
+ * escaping could do no more than spoil the layout. */
+#include "audit/report.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum {
+    ROWS_SHOWN = 25,
+    CHART_HEIGHT = 120,
+    BAR_STEP = 10,
+};
+
+static const char page_start[] =
+    "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
+    "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src "
+    "'unsafe-inline'\">\n"
+    "<meta name=viewport content='width=device-width, initial-scale=1'>\n"
+    "<title>keysluice audit report</title>\n<style>\n"
+    ":root{color-scheme:light dark;--ok:#2b7bba;--no:#d1492e;--line:#8884;--dim:#777}\n"
+    "body{font:15px/1.45 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem}\n"
+    "h1{font-size:1.5rem;margin:0}h2{font-size:1.05rem;margin:1.8rem 0 .4rem}\n"
+    "p{margin:.3rem 0}.dim,th{color:var(--dim);font-weight:400}\n"
+    ".verdict{border-left:4px solid var(--no);background:#8881;padding:.5rem .8rem;margin:1rem 0}\n"
+    ".verdict.good{border-color:#2e9e5b}\n"
+    ".totals,.axis{display:flex;flex-wrap:wrap;gap:1rem;justify-content:space-between}\n"
+    ".totals b{display:block;font-size:1.5rem}\n"
+    "svg{width:100%;height:9rem;border-bottom:1px solid var(--line);display:block}\n"
+    ".ok{fill:var(--ok);color:var(--ok)}.no{fill:var(--no);color:var(--no)}\n"
+    "table{border-collapse:collapse;width:100%}\n"
+    "td,th{border-bottom:1px solid var(--line);padding:.25rem .6rem .25rem 0;text-align:left}\n"
+    "td{overflow-wrap:anywhere}.n{text-align:right;white-space:nowrap;font-variant-numeric:tabular-"
+    "nums}\n"
+    "</style>\n<h1>keysluice audit report</h1>\n";
+
+enum cell {
+    CELL_END,
+    CELL_NAME,
+    CELL_NOTE,
+    CELL_ALLOWED, /* this and the rest are aligned as numbers */
+    CELL_DENIED,
+    CELL_SENT,
+    CELL_RECEIVED,
+    CELL_TOKENS_IN,
+    CELL_TOKENS_OUT,
+    CELL_USD,
+    CELL_FIRST,
+    CELL_LAST,
+};
+
+struct column {
+    enum cell cell;
+    const char *title;
+};
+
+static void put_text(struct buffer *out, const char *text)
+{
+    struct buffer safe = {0};
+
+    text_escape(&safe, span_of(text));
+    for (const char *at = buffer_string(&safe); *at; at++) {
+        if (strchr("<>&\"'", *at))
+            buffer_printf(out, "&#%d;", *at);
+        else
+            buffer_add_byte(out, *at);
+    }
+    buffer_free(&safe);
+}
+
+static void put_count(struct buffer *out, uint64_t number)
+{
+    char digits[24];
+    int len = snprintf(digits, sizeof digits, "%" PRIu64, number);
+
+    for (int i = 0; i < len; i++)
+        buffer_printf(out, "%s%c", i && (len - i) % 3 == 0 ? "," : "", digits[i]);
+}
+
+static void put_size(struct buffer *out, uint64_t bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+
+    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++)
+        amount /= 1024;
+    buffer_printf(out, "%.*f %s", unit > 0, amount, units[unit]);
+}
+
+static void put_time(struct buffer *out, uint64_t ms)
+{
+    time_t seconds = (time_t)(ms / 1000);
+    struct tm parts;
+    char text[64];
+
+    if (gmtime_r(&seconds, &parts) && strftime(text, sizeof text, "%Y-%m-%d %H:%M:%S", &parts))
+        buffer_add_string(out, text);
+}
+
+static void put_cell(struct buffer *out, const struct tally *tally, enum cell cell)
+{
+    switch (cell) {
+    case CELL_NAME:
+    case CELL_NOTE:
+        put_text(out, cell == CELL_NAME ? tally->name : tally->note);
+        break;
+    case CELL_ALLOWED:
+    case CELL_DENIED:
+        put_count(out, cell == CELL_ALLOWED ? tally->allowed : tally->denied);
+        break;
+    case CELL_SENT:
+    case CELL_RECEIVED:
+        put_size(out, cell == CELL_SENT ? tally->bytes_out : tally->bytes_in);
+        break;
+    case CELL_TOKENS_IN:
+    case CELL_TOKENS_OUT:
+        put_count(out, cell == CELL_TOKENS_IN ? tally->tokens_in : tally->tokens_out);
+        break;
+    case CELL_USD:
+        if (tally->unpriced && tally->usd <= 0)
+            buffer_add(out, SPAN("unknown"));
+        else
+            buffer_printf(out, "%s$%.*f", tally->unpriced ? "&ge; " : "",
+                          tally->usd > 0 && tally->usd < 0.1 ? 4 : 2, tally->usd);
+        break;
+    case CELL_FIRST:
+    case CELL_LAST:
+        put_time(out, cell == CELL_FIRST ? tally->first_ms : tally->last_ms);
+        break;
+    case CELL_END:
+        break;
+    }
+}
+
+static int descending(uint64_t a, uint64_t b, const struct tally *x, const struct tally *y)
+{
+    return a != b ? (a < b) - (a > b) : strcmp(x->name, y->name);
+}
+
+static int busiest_first(const void *a, const void *b)
+{
+    const struct tally *x = a, *y = b;
+
+    return descending(x->allowed + x->denied, y->allowed + y->denied, x, y);
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    const struct tally *x = a, *y = b;
+
+    return descending(x->first_ms, y->first_ms, x, y);
+}
+
+/* Rows with no traffic in the report's time, or first seen before `first_since_ms`, are left out.
+ */
+static void put_table(struct buffer *out, const char *title, const struct table *table,
+                      int (*order)(const void *, const void *), uint64_t first_since_ms,
+                      const struct column *columns)
+{
+    struct tally *rows = xcalloc(table->count, sizeof *rows);
+    const struct tally *tally;
+    size_t count = 0;
+
+    for (size_t at = 0; (tally = table_next(table, &at));)
+        if (tally->allowed + tally->denied && tally->first_ms >= first_since_ms)
+            rows[count++] = *tally;
+    qsort(rows, count, sizeof *rows, order);
+    buffer_printf(out, "<h2>%s</h2>\n%s", title,
+                  count ? "<table><tr>" : "<p class=dim>None.</p>\n");
+    for (const struct column *column = columns; count && column->cell; column++)
+        buffer_printf(out, "<th%s>%s", column->cell >= CELL_ALLOWED ? " class=n" : "",
+                      column->title);
+    for (size_t i = 0; i < size_min(count, ROWS_SHOWN); i++) {
+        buffer_add(out, SPAN("\n<tr>"));
+        for (const struct column *column = columns; column->cell; column++) {
+            buffer_add_string(out, column->cell >= CELL_ALLOWED ? "<td class=n>" : "<td>");
+            put_cell(out, &rows[i], column->cell);
+        }
+    }
+    buffer_add_string(out, count ? "\n</table>\n" : "");
+    if (count > ROWS_SHOWN)
+        buffer_printf(out, "<p class=dim>And %zu more.</p>\n", count - ROWS_SHOWN);
+    free(rows);
+}
+
+static void put_verdict(struct buffer *out, const struct verify_report *verified,
+                        const char *unchecked)
+{
+    buffer_printf(out, "<div class='verdict%s'><b>",
+                  verified && !verified->problems ? " good" : "");
+    if (!verified) {
+        buffer_add(out, SPAN("The log was not checked:</b> "));
+        put_text(out, unchecked);
+    } else {
+        buffer_printf(out, "The log %s.</b> ", verified->problems ? "does not verify" : "verifies");
+        put_count(out, verified->records);
+        buffer_printf(out, " records in %" PRIu64 " %s were checked against this home's key.",
+                      verified->chains, verified->chains == 1 ? "chain" : "chains");
+    }
+    for (size_t i = 0, shown = 0; verified && i < verified->finding_count && shown < ROWS_SHOWN;
+         i++) {
+        const struct finding *finding = &verified->findings[i];
+
+        if (!finding_is_problem(finding->kind))
+            continue;
+        shown++;
+        buffer_add(out, SPAN("<p>"));
+        put_text(out, finding->chain);
+        buffer_add(out, SPAN(": "));
+        put_text(out, finding->text);
+        buffer_add(out, SPAN("</p>"));
+    }
+    buffer_add(out, SPAN("</div>\n"));
+}
+
+static void put_totals(struct buffer *out, const struct tally *all)
+{
+    static const struct column totals[] = {{CELL_ALLOWED, "allowed"},
+                                           {CELL_DENIED, "denied"},
+                                           {CELL_SENT, "sent"},
+                                           {CELL_RECEIVED, "received"},
+                                           {CELL_USD, "spent on models"}};
+
+    buffer_add(out, SPAN("<div class=totals>"));
+    for (size_t i = 0; i < COUNT_OF(totals); i++) {
+        buffer_add(out, SPAN("<div><b>"));
+        put_cell(out, all, totals[i].cell);
+        buffer_printf(out, "</b><span class=dim>%s</span></div>", totals[i].title);
+    }
+    buffer_add(out, SPAN("</div>\n"));
+}
+
+static void put_chart(struct buffer *out, const struct report *report)
+{
+    uint64_t peak = 0;
+    size_t used = REPORT_SLOTS / 4;
+
+    for (size_t i = 0; i < REPORT_SLOTS; i++) {
+        uint64_t sum = report->allowed[i] + report->denied[i];
+
+        peak = sum > peak ? sum : peak;
+        used = sum ? size_max(used, i + 1) : used;
+    }
+    buffer_add(out, SPAN("<h2>Traffic over time</h2>\n<p class=dim>"));
+    if (peak == 0) {
+        buffer_add(out, SPAN("None.</p>\n"));
+        return;
+    }
+    buffer_printf(
+        out,
+        "<span class=ok>Allowed</span> and <span class=no>denied</span>. A bar is %" PRIu64
+        " s, and the tallest is %" PRIu64 ".</p>\n<svg viewBox='0 0 %zu %d' "
+        "preserveAspectRatio=none role=img aria-label='Requests over time'>\n",
+        report->slot_ms / 1000, peak, used * BAR_STEP, CHART_HEIGHT);
+    for (size_t i = 0; i < used; i++) {
+        double top = CHART_HEIGHT;
+
+        for (int denied = 0; denied < 2; denied++) {
+            uint64_t count = denied ? report->denied[i] : report->allowed[i];
+            double height = (double)count * CHART_HEIGHT / (double)peak;
+
+            top -= height;
+            if (count)
+                buffer_printf(out,
+                              "<rect class=%s x=%zu y=%.2f width=%d height=%.2f><title>%" PRIu64
+                              "</title></rect>\n",
+                              denied ? "no" : "ok", i * BAR_STEP, top, BAR_STEP - 2, height, count);
+        }
+    }
+    buffer_add(out, SPAN("</svg>\n<div class='axis dim'><span>"));
+    put_time(out, report->start_ms);
+    buffer_add(out, SPAN("</span><span>"));
+    put_time(out, report->start_ms + used * report->slot_ms);
+    buffer_add(out, SPAN("</span></div>\n"));
+}
+
+void report_write_page(const struct report *report, const char *scope,
+                       const struct verify_report *verified, const char *unchecked,
+                       struct buffer *out)
+{
+    static const struct column hosts[] = {{CELL_NAME, "Host"},         {CELL_ALLOWED, "Allowed"},
+                                          {CELL_DENIED, "Denied"},     {CELL_SENT, "Sent"},
+                                          {CELL_RECEIVED, "Received"}, {0}};
+    static const struct column denials[] = {{CELL_NAME, "Host and reason"},
+                                            {CELL_NOTE, "A rule that would allow the first"},
+                                            {CELL_DENIED, "Times"},
+                                            {CELL_LAST, "Last"},
+                                            {0}};
+    static const struct column credentials[] = {{CELL_NAME, "Credential"},
+                                                {CELL_NOTE, "First sent to"},
+                                                {CELL_ALLOWED, "Requests"},
+                                                {CELL_LAST, "Last"},
+                                                {0}};
+    static const struct column models[] = {{CELL_NAME, "Model"},
+                                           {CELL_ALLOWED, "Requests"},
+                                           {CELL_TOKENS_IN, "Input tokens"},
+                                           {CELL_TOKENS_OUT, "Output tokens"},
+                                           {CELL_USD, "Cost"},
+                                           {0}};
+    static const struct column newcomers[] = {{CELL_NAME, "Host"},        {CELL_NOTE, "By"},
+                                              {CELL_ALLOWED, "Allowed"},  {CELL_DENIED, "Denied"},
+                                              {CELL_FIRST, "First seen"}, {0}};
+
+    buffer_add_string(out, page_start);
+    buffer_add(out, SPAN("<p class=dim>"));
+    put_text(out, scope);
+    buffer_add(out, SPAN(" Times are UTC.</p>\n"));
+    put_verdict(out, verified, unchecked);
+    put_totals(out, &report->all);
+    put_chart(out, report);
+    put_table(out, "Hosts", &report->hosts, busiest_first, 0, hosts);
+    put_table(out, "Denials", &report->denials, busiest_first, 0, denials);
+    put_table(out, "Credentials", &report->credentials, busiest_first, 0, credentials);
+    put_table(out, "Spend", &report->models, busiest_first, 0, models);
+    put_table(out, "First-seen hosts", &report->hosts, newest_first, report->since_ms, newcomers);
+    buffer_add(out, SPAN("</html>\n"));
+}

@@ -1,0 +1,129 @@
+"""From what happened to what to do: `run --suggest`, `policy replay` and `audit report`."""
+
+import json
+from html.parser import HTMLParser
+
+DOCS, API = "https://docs.example.test", "https://api.example.test"
+
+
+def fetch_all(*requests):
+    return "; ".join(f"curl -sg -o /dev/null -w '%{{http_code}} ' {words}" for words in requests)
+
+
+def test_suggested_rules_allow_what_was_denied_and_no_more(origin, sandbox, home):
+    origin.on("*", "ok")
+    wanted = [f"{DOCS}/guide/a", f"-d x {DOCS}/form?q=1", "'https://odd.example.test/a*b'",
+              *(f"https://cdn.example.test/pkg/{n}/file" for n in range(7))]
+    others = [f"{DOCS}/guide/b", f"-d x {DOCS}/guide/a", "https://cdn.example.test/other",
+              "https://odd.example.test/axb"]
+
+    assert sandbox(suggest="new.yaml").sh(fetch_all(*wanted)).stdout == "403 " * 10
+    assert origin.requests == []
+    rules = [line[4:] for line in (home.work / "new.yaml").read_text().splitlines()[3:]]
+    assert rules[:2] == [f"GET {DOCS}/guide/a", f"POST {DOCS}/form"]
+    assert rules[3:] == ["GET https://cdn.example.test/pkg/**"]
+    again = sandbox(policy=home.work / "new.yaml").sh(fetch_all(*wanted, *others))
+    assert again.stdout == "200 " * 10 + "403 " * 4
+
+
+def test_suggestion_that_lifts_a_guard_is_a_comment(origin, sandbox, home):
+    sandbox(use="billing", suggest="new.yaml").sh(fetch_all(f"-H 'x-api-key: mine' {API}/me"))
+
+    assert "  # - {host: " in (home.work / "new.yaml").read_text()
+    home.run("policy", "explain", "--policy", "new.yaml", "GET", f"{API}/me", status=1)
+
+
+def test_suggest_overwrites_only_its_own_file(home):
+    policy = home.write("mine.yaml", "allow: [example.test]\n")
+
+    result = home.run("run", "--suggest", policy, "--", "echo", "ran", status=125)
+
+    assert (result.stdout, policy.read_text()) == ("", "allow: [example.test]\n")
+    for _ in range(2):
+        home.run("run", "--suggest", "new.yaml", "--", "true")
+    swap = home.run("run", "--suggest", "new.yaml", "--", "sh", "-c",
+                    "rm new.yaml; ln -s mine.yaml new.yaml")
+    assert "a file of its own" in swap.stderr
+    assert policy.read_text() == "allow: [example.test]\n"
+
+
+def test_replay_says_what_would_change_and_where_it_cannot_tell(origin, sandbox, home):
+    origin.on("*", "ok")
+    sandbox(use="billing", allow=["docs.example.test", "mcp.example.test"]).sh(fetch_all(
+        f"{API}/me", f"{API}/me", f"-d x {API}/charges", f"{DOCS}/search?q=1", f"{DOCS}/same",
+        "-d {} https://mcp.example.test/", "https://new.example.test/", f"-H 'x-api-key: mine' {API}/own"))
+    home.write("next.yaml", json.dumps({"allow": [
+        "GET api.example.test", "new.example.test", f"GET {DOCS}/same",
+        {"host": "docs.example.test", "paths": "/search", "query": {"q": "1"}},
+        {"host": "mcp.example.test", "mcp": {"tools": ["search"]}}]}))
+
+    same = home.run("policy", "replay", "--use", "billing", "--allow", "docs.example.test",
+                    "--allow", "mcp.example.test")
+    result = json.loads(home.run("policy", "replay", "--policy", "next.yaml", "--json",
+                                 status=1).stdout)
+
+    assert "Of 8 logged, 0 would be decided differently, and for 1 the log" in same.stdout
+    assert (result["total"], result["changed"], result["unknown"]) == (8, 4, 3)
+    assert {row["request"]: (row["count"], row["was"], row["was_detail"], row["now"])
+            for row in result["requests"]} == {
+        f"GET {API}/me": (2, "allow", "billing", "allow"),
+        f"POST {API}/charges": (1, "allow", "billing", "deny"),
+        f"GET {DOCS}/search": (1, "allow", None, "unknown"),
+        "POST https://mcp.example.test/": (1, "allow", None, "unknown"),
+        "GET https://new.example.test/": (1, "deny", "host-not-allowed", "allow"),
+        f"GET {API}/own": (1, "deny", "foreign-credential", "unknown")}
+
+
+class Page(HTMLParser):
+    """Its tags, and each table's rows by the heading above it."""
+
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.tables, self.text, self.rows = set(), {}, "", []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        if tag == "tr":
+            self.rows.append([])
+
+    def handle_data(self, data):
+        self.text += data
+        if data.strip() and self.lasttag == "h2":
+            self.rows = self.tables[data] = []
+        elif data.strip() and self.lasttag == "td":
+            self.rows[-1].append(data.strip())
+
+
+def test_report_sums_the_log_and_keeps_its_text_as_text(origin, sandbox, home):
+    origin.on("*", "ok")
+    rule = {"name": "x", "host": "docs.example.test", "paths": "/ok"}
+    sandbox(use="billing", policy={"allow": [rule]}).sh(fetch_all(
+        f"{API}/me", f"{API}/me", f"'{DOCS}/<script>'", "https://paste.example.test/"))
+
+    home.run("audit", "report")
+    page = Page((home.work / "keysluice-report.html").read_text())
+    hostile = Page(home.run("audit", "report", "-", "--sandbox", "<img>\x1b").stdout)
+
+    assert "The log verifies." in page.text
+    assert [row[:3] for row in page.tables["Hosts"][1:]] == [
+        ["api.example.test", "2", "0"], ["docs.example.test", "0", "1"],
+        ["paste.example.test", "0", "1"]]
+    assert page.tables["Denials"][2][:3] == [
+        "paste.example.test: host-not-allowed", "paste.example.test", "1"]
+    assert page.tables["Credentials"][1][:3] == ["billing", "api.example.test", "2"]
+    assert len(page.tables["First-seen hosts"]) == 4
+    assert "<img>\\x1b" in hostile.text
+    assert not {"script", "img", "link", "a"} & (page.tags | hostile.tags)
+
+
+def test_report_says_when_the_log_was_changed(origin, sandbox, home):
+    sandbox().sh(fetch_all("https://paste.example.test/"))
+    chain = next(path for path in (home.path / "audit").glob("*.jsonl")
+                 if "paste.example" in path.read_text())
+    chain.write_text(chain.read_text().replace("paste.example", "taste.example"))
+    notes = home.write("notes.html", "mine")
+
+    assert "The log does not verify." in home.run("audit", "report", "-").stdout
+    home.run("audit", "report", notes, status=2)
+    assert notes.read_text() == "mine"
