@@ -1,5 +1,6 @@
 """What every measure shares: the cores, the certificates, the origin, and watched processes."""
 
+import array
 import contextlib
 import os
 import random
@@ -15,6 +16,7 @@ from pathlib import Path
 from support.certs import Authority
 from support.isolation import PATH
 
+PAGE = os.sysconf("SC_PAGE_SIZE")
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 HOST = "api.example.test"
@@ -113,6 +115,15 @@ class Service:
         texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in self.family())
         return KIB * sum(int(re.search(rf"^{field}: *(\d+)", text, re.M)[1]) for text in texts)
 
+    def resident(self):
+        """The bytes that its processes have in memory, a page that several map counted once."""
+        pages = set()
+        for pid in self.family():
+            with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+                for mapping in Path(f"/proc/{pid}/maps").read_text().splitlines():
+                    pages.update(present_pages(pid, mapping, pagemap))
+        return len(pages) * PAGE
+
     def descriptors(self):
         return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in self.family())
 
@@ -124,6 +135,20 @@ class Service:
             for pid in self.family():
                 os.kill(pid, signal.SIGKILL)
             raise Failure(f"{self.name} did not stop") from None
+
+
+def present_pages(pid, mapping, pagemap):
+    """Names each resident page of one line of /proc/PID/maps: by its file, if it is the file's."""
+    span, access, offset, device, inode = mapping.split()[:5]
+    first, last = (int(address, 16) // PAGE for address in span.split("-"))
+    if not access.startswith("r"):
+        return
+    entries = array.array("Q", os.pread(pagemap.fileno(), 8 * (last - first), 8 * first))
+    for index, entry in enumerate(entries):
+        present, of_file = entry >> 63, entry >> 61 & 1
+        if present:
+            yield ((device, inode, int(offset, 16) // PAGE + index) if of_file
+                   else (pid, first + index))
 
 
 def accepts(address):

@@ -152,10 +152,10 @@ def idle(lab, kinds, rounds=1, count=1000):
 def rest(lab, kinds, rounds=3):
     """the memory of all processes at rest, after one request"""
     pairs = fresh_samples(lab, kinds, rounds,
-                          lambda proxy: [proxy.service.memory(field) for field in ("Rss", "Pss")])
+                          lambda proxy: [proxy.service.resident(), proxy.service.memory("Rss")])
     return [Row(f"All processes at rest, {title}", "MiB",
                 {name: [pair[index] / MIB for pair in found] for name, found in pairs.items()})
-            for index, title in enumerate(("resident", "proportional"))]
+            for index, title in enumerate(("resident", "sum of RSS"))]
 
 
 def slow(lab, kinds, rounds=1):

@@ -51,7 +51,8 @@ def test_replay_says_what_would_change_and_where_it_cannot_tell(origin, sandbox,
     origin.on("*", "ok")
     sandbox(use="billing", allow=["docs.example.test", "mcp.example.test"]).sh(fetch_all(
         f"{API}/me", f"{API}/me", f"-d x {API}/charges", f"{DOCS}/search?q=1", f"{DOCS}/same",
-        "-d {} https://mcp.example.test/", "https://new.example.test/", f"-H 'x-api-key: mine' {API}/own"))
+        "-d {} https://mcp.example.test/", "https://new.example.test/",
+        f"-H 'x-api-key: mine' {API}/own"))
     home.write("next.yaml", json.dumps({"allow": [
         "GET api.example.test", "new.example.test", f"GET {DOCS}/same",
         {"host": "docs.example.test", "paths": "/search", "query": {"q": "1"}},
