@@ -24,6 +24,7 @@ static const struct event_type {
     [AUDIT_RELOAD] = {"reload", OCSF_LIFECYCLE, OCSF_OTHER, "Reload", NULL, "reloaded"},
     [AUDIT_WORKER_RESTART] = {"worker-restart", OCSF_LIFECYCLE, 5, "Restart", NULL,
                               "restarted a worker"},
+    [AUDIT_SINK_GAP] = {"sink-gap", OCSF_LIFECYCLE, OCSF_OTHER, "Gap", NULL, "skipped records for"},
     [AUDIT_SECRET_SET] = {"secret-set", OCSF_ENTITY, 3, "Update", "Credential", "set the secret"},
     [AUDIT_SECRET_REMOVE] = {"secret-remove", OCSF_ENTITY, 4, "Delete", "Credential",
                              "removed the secret"},

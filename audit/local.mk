@@ -25,6 +25,8 @@ libkeysluice_a_SOURCES += \
 	audit/verify.c audit/verify.h \
 	cli/audit.c cli/audit_verify.c cli/audit_verify.h
 
+include audit/export.mk
+
 EXTRA_DIST += contrib/verify_audit.py
 
 audit_test_bench = tests/unit/audit_bench.c tests/unit/audit_bench.h

@@ -39,6 +39,7 @@ enum audit_event_kind {
     AUDIT_STOP,           /* the same */
     AUDIT_RELOAD,         /* if it failed, `detail` says why */
     AUDIT_WORKER_RESTART, /* detail: how the worker ended */
+    AUDIT_SINK_GAP,       /* name: the sink; detail: the records that it will never get */
     AUDIT_SECRET_SET,     /* name: the credential */
     AUDIT_SECRET_REMOVE,
     AUDIT_SANDBOX_SET, /* name: the sandbox */

@@ -18,6 +18,7 @@
     X(policy)                                                                                      \
     X(audit)                                                                                       \
     X(doctor)                                                                                      \
+    X(export)                                                                                      \
     X(mint)                                                                                        \
     X(worker)
 

@@ -127,7 +127,8 @@ static bool read_audit(struct config_reader *reader, const struct yaml_node *nod
 {
     if (!node)
         return true;
-    return yaml_check_keys(node, "audit", WORDS("dir", "retain"), WORDS("sinks"), reader->err) &&
+    return yaml_check_keys(node, "audit", WORDS("dir", "retain", "sinks"), NULL, reader->err) &&
+           config_read_sinks(reader, yaml_get(node, "sinks")) &&
            config_read_path(reader, yaml_get(node, "dir"), "dir", &reader->config->audit_dir) &&
            read_retain(reader, yaml_get(node, "retain"));
 }

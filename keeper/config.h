@@ -1,6 +1,7 @@
 /* keeper/config.h: the operator's config file, read whole and checked. See docs/config.md. */
 #pragma once
 
+#include "audit/sink.h"
 #include "base/table.h"
 #include "certs/server.h"
 #include "keeper/settings.h"
@@ -55,6 +56,8 @@ struct config {
     struct vault_paths vault;
     const char *audit_dir;
     uint64_t retain_bytes, retain_ms; /* 0 for the log's own defaults */
+    struct sink_spec sinks[SINK_MAX_COUNT];
+    size_t sink_count;
 
     size_t workers;                                   /* of the daemon; 0 for `auto` */
     const char *gateway_cert_path, *gateway_key_path; /* NULL without a TLS gateway */
@@ -79,6 +82,9 @@ void config_free(struct config *config); /* NULL is fine */
 const struct config_credential *config_credential(const struct config *config, const char *name);
 
 bool config_same_words(const char *const *a, size_t a_count, const char *const *b, size_t b_count);
+
+/* Whether both have the same sinks, with their tokens in the same places. */
+bool config_same_sinks(const struct config *a, const struct config *b);
 
 /* Fails for a file that a reload must not read again. A pipe would be empty the second time, and
  * pass for a file without its `deny` rules. `path` may be NULL. */

@@ -19,6 +19,15 @@ static bool is_variable_name(const char *name)
     return !ascii_is_digit(name[0]);
 }
 
+bool config_read_variable(struct config_reader *reader, const struct yaml_node *node,
+                          const char **name)
+{
+    return yaml_text(node, "env", name, reader->err) &&
+           (!node || is_variable_name(*name) ||
+            yaml_fail(node, reader->err,
+                      "env must be the name of a variable, such as BILLING_KEY, with no $"));
+}
+
 static bool read_command(struct config_reader *reader, const struct yaml_node *node,
                          struct config_credential *credential)
 {
@@ -72,10 +81,6 @@ bool config_read_from(struct config_reader *reader, const struct yaml_node *node
     if (command)
         return read_command(reader, command, credential) &&
                read_ttl(reader, ttl, &credential->command_ttl_ms);
-    if (!yaml_text(variable, "env", &credential->from_env, reader->err))
-        return false;
-    if (variable && !is_variable_name(credential->from_env))
-        return yaml_fail(variable, reader->err,
-                         "env must be the name of a variable, such as BILLING_KEY, with no $");
-    return config_read_path(reader, yaml_get(node, "file"), "file", &credential->from_file);
+    return config_read_variable(reader, variable, &credential->from_env) &&
+           config_read_path(reader, yaml_get(node, "file"), "file", &credential->from_file);
 }

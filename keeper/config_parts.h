@@ -30,9 +30,12 @@ bool config_parse_endpoint(const char *text, struct endpoint *endpoint, bool *ha
 bool config_read_limits(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_listen(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_sandboxes(struct config_reader *reader, const struct yaml_node *node);
+bool config_read_sinks(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_workers(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_upstream(struct config_reader *reader, const struct yaml_node *node);
 
 /* config_from.c. `node` may be NULL. */
+bool config_read_variable(struct config_reader *reader, const struct yaml_node *node,
+                          const char **name);
 bool config_read_from(struct config_reader *reader, const struct yaml_node *node,
                       struct config_credential *credential);

@@ -1,6 +1,7 @@
 #include "keeper/context.h"
 
 #include "keeper/home.h"
+#include "keeper/sinks.h"
 #include "policy/preset.h"
 #include "vault/aws_key.h"
 #include "vault/login.h"
@@ -318,6 +319,17 @@ static void add_credential(struct collector *collector, struct context *context,
     secret_free(value);
 }
 
+static void add_sink(struct collector *collector, const struct sink_spec *sink)
+{
+    struct secret *token = sink_read_token(sink, &(struct error){0});
+
+    add_path(collector, sink->token_file);
+    if (sink->token_env)
+        add_variable(collector, sink->token_env);
+    add_value(collector, NULL, token);
+    secret_free(token);
+}
+
 struct private_things context_private_things(struct context *context, struct arena *arena)
 {
     const struct config *config = context->config;
@@ -330,6 +342,8 @@ struct private_things context_private_things(struct context *context, struct are
     add_path(&collector, config->vault.passphrase_file);
     add_path(&collector, config->audit_dir);
     add_path(&collector, config->gateway_key_path);
+    for (size_t i = 0; i < config->sink_count; i++)
+        add_sink(&collector, &config->sinks[i]);
     /* A config that holds the upstream proxy's password is itself a key file. */
     if (config->settings.upstream.proxy.authorization)
         add_path(&collector, config->path);

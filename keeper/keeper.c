@@ -11,6 +11,7 @@
 #include "keeper/machine.h"
 #include "keeper/process.h"
 #include "keeper/roster_changes.h"
+#include "keeper/sinks.h"
 #include "keeper/state.h"
 #include "keeper/timer.h"
 
@@ -181,7 +182,7 @@ bool keeper_prepare_doors(struct keeper *keeper, struct error *err)
     for (size_t i = 0; i < config->listen_count; i++)
         if (options->listen_count == 0 || config->listen[i].service != SERVICE_PROXY)
             addresses[count++] = config->listen[i];
-    return config_load_gateway(keeper->context->config, err) &&
+    return sinks_check(config, err) && config_load_gateway(keeper->context->config, err) &&
            doors_prepare(&keeper->doors, addresses, count, err);
 }
 
@@ -263,6 +264,7 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
         keeper_stop(keeper, 0, &ignored);
         return NULL;
     }
+    keeper->sinks = sinks_start(keeper);
     timer_arm(keeper->tick, TICK_MS);
     return keeper;
 }
@@ -283,7 +285,12 @@ static bool close_log(struct keeper *keeper, struct error *err)
     /* A record that cannot be written now is kept, and the close reports it. */
     if (keeper->log)
         keeper_record(keeper, AUDIT_STOP, NULL, &ignored);
-    return audit_log_close(keeper->log, err);
+
+    bool closed = audit_log_close(keeper->log, err);
+
+    if (keeper->log)
+        sinks_flush(keeper);
+    return closed;
 }
 
 /* The admin socket and the doors go first, so that a successor can start while we drain. */
@@ -303,6 +310,7 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     keeper->admin = NULL;
     if (keeper->supervisor)
         wait_for_workers(keeper);
+    sinks_stop(keeper->sinks);
     supervisor_free(keeper->supervisor);
     keeper->supervisor = NULL;
     event_del(keeper->tick);

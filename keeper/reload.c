@@ -5,6 +5,7 @@
 #include "keeper/attachments.h"
 #include "keeper/roster_changes.h"
 #include "keeper/roster_store.h"
+#include "keeper/sinks.h"
 #include "keeper/state.h"
 
 #include <stdlib.h>
@@ -32,6 +33,8 @@ static const char *needs_restart(enum keeper_role role, const struct config *old
         return "vault";
     if (!same_text(old->audit_dir, new->audit_dir))
         return "audit.dir";
+    if (role == KEEPER_RUN && !config_same_sinks(old, new))
+        return "audit.sinks"; /* their tokens were hidden at the start */
     if (!ip_eq(&old_range->ip, &new_range->ip) || old_range->bits != new_range->bits)
         return "synthetic_range";
     if (old->settings.best_effort_confinement != new->settings.best_effort_confinement)
@@ -207,6 +210,8 @@ static void commit(struct keeper *keeper, struct change *change)
         keeper->ca_serial++;
     }
     audit_log_retain(keeper->log, config->retain_bytes, config->retain_ms);
+    if (change->config)
+        keeper->sinks = sinks_reload(keeper->sinks, keeper, change->config);
     for (size_t at = 0; (entry = table_next(&change->roster->entries, &at));)
         if (!roster_find(keeper->roster, entry->spec.name))
             changes_dismiss(keeper, entry->id);

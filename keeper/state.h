@@ -26,6 +26,7 @@ struct keeper {
     struct leaf_key *leaf_key;
 
     struct audit_log *log;
+    struct sinks *sinks;
     struct machine *machine;
     struct supervisor *supervisor;
     int slates; /* see process_make_slates */

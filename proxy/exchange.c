@@ -13,6 +13,7 @@
 #include "proxy/filters/mask.h"
 #include "proxy/filters/token_endpoint.h"
 #include "proxy/filters/tools.h"
+#include "proxy/http/trace.h"
 #include "proxy/inspect.h"
 #include "proxy/leases.h"
 #include "proxy/origin/fetch.h"
@@ -194,6 +195,7 @@ static void on_request_head(struct stream *stream, struct head *head)
     x->received = head;
     passage->begin.method = head->method;
     passage->begin.target = head->target;
+    passage->begin.trace_id = trace_id_of(&head->fields);
     passage->end.bytes_out = head_size(head);
     if (x->doomed) {
         refuse(x, &x->doom);

@@ -1,0 +1,11 @@
+libkeysluice_a_SOURCES += \
+	audit/cursor.c audit/cursor.h \
+	audit/envelope.c audit/envelope.h \
+	audit/sink.h \
+	cli/export.c \
+	keeper/config_sinks.c \
+	keeper/courier_order.h \
+	keeper/sinks.c keeper/sinks.h \
+	proxy/export/courier.c proxy/export/courier.h \
+	proxy/export/handover.c proxy/export/handover.h \
+	proxy/http/trace.c proxy/http/trace.h
