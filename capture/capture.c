@@ -42,7 +42,19 @@ static bool fork_sandbox(struct capture *capture, int proc, const char *const *c
 static bool open_network(struct capture *capture, int proc, struct error *err)
 {
     capture->netns = namespace_open(proc, capture->init, "net");
-    return capture->netns >= 0 || fail_errno(err, "cannot open the sandbox's network namespace");
+    if (capture->netns >= 0)
+        return true;
+    error_set_errno(err, "cannot open the sandbox's network namespace");
+
+    /* A sandbox that has failed already has no namespace, and has said why. */
+    for (struct link_message message;
+         link_receive(capture->link, &message, MSG_DONTWAIT) == LINK_RECEIVED;) {
+        if (message.fd >= 0)
+            close(message.fd);
+        if (message.type == LINK_FAILED)
+            return fail(err, "%.*s", (int)message.text_len, message.text);
+    }
+    return false;
 }
 
 bool capture_begin(struct capture *capture, const struct capture_options *options,
