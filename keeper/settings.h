@@ -22,6 +22,7 @@ enum limit_unit {
     X(response_timeout, LIMIT_TIME, "15m", "10ms", "7d")                                           \
     X(body_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                               \
     X(rule_body_size, LIMIT_BYTES, "4MiB", "1KiB", "32MiB")                                        \
+    X(model_body_size, LIMIT_BYTES, "32MiB", "1KiB", "56MiB")                                      \
     X(held_size, LIMIT_BYTES, "256MiB", "1KiB", "64GiB")                                           \
     X(half_close_timeout, LIMIT_TIME, "2m", "10ms", "7d")                                          \
     X(token_timeout, LIMIT_TIME, "30s", "10ms", "10m")                                             \

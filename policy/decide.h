@@ -82,6 +82,7 @@ struct decision {
     struct rule_limits limits;
 
     /* What a refusal is about, for policy_hint() and policy_detail(). */
+    const char *detail; /* its words, from a judge outside policy/ */
     const struct credential *about;
     const struct act *act; /* borrows from the request's content */
     enum dialect dialect;  /* of the rules that judged `act` */

@@ -75,9 +75,9 @@ static bool load_each(struct loader *loader, const struct yaml_node *list,
 
 static bool check_top(const struct yaml_node *root, struct error *err)
 {
-    static const char *const keys[] = {"allow", "deny",  "use",     "unlisted",
-                                       "hide",  "tests", "version", NULL};
-    static const char *const later[] = {"ask", "models", "budget", NULL};
+    static const char *const keys[] = {"allow", "deny",    "use",    "unlisted", "hide",
+                                       "tests", "version", "models", NULL};
+    static const char *const later[] = {"ask", "budget", NULL};
     static const char *const answers[] = {"deny", NULL};
     const struct yaml_node *version = yaml_get(root, "version");
     const struct yaml_node *unlisted = yaml_get(root, "unlisted");
@@ -102,6 +102,7 @@ static bool load_file(struct loader *loader, const struct policy_source *source)
            load_each(loader, yaml_get(root, "deny"), load_deny) &&
            load_each(loader, yaml_get(root, "allow"), load_allow) &&
            load_each(loader, yaml_get(root, "use"), load_use_item) &&
+           load_models(loader, yaml_get(root, "models")) &&
            load_each(loader, yaml_get(root, "hide"), load_hide) &&
            load_each(loader, yaml_get(root, "tests"), load_test);
 }

@@ -24,6 +24,9 @@ struct policy {
     uint64_t used;    /* in `use` */
     uint64_t named;   /* by the policy's own rules */
 
+    struct spans models;
+    const char *models_rule;
+
     const char **hidden;
     size_t hidden_count;
     struct git_setting *git_settings;
@@ -61,6 +64,9 @@ void spans_add(struct spans *list, struct arena *arena, struct span text);
 /* load_use.c. `name` is a YAML_TEXT node. */
 const struct credential *load_credential(struct loader *loader, const struct yaml_node *name);
 bool load_use(struct loader *loader, const struct yaml_node *name);
+
+/* models.c. `list` may be NULL. */
+bool load_models(struct loader *loader, const struct yaml_node *list);
 
 /* example.c */
 bool load_test(struct loader *loader, const struct yaml_node *node);

@@ -57,6 +57,10 @@ bool policy_names_programs(const struct policy *policy);
 /* Whether a rule for this host has `query`. */
 bool policy_reads_query(const struct policy *policy, const struct host *host);
 
+/* Where `models` is written, as FILE:LINE; NULL if the policy allows any model. */
+const char *policy_models_rule(const struct policy *policy);
+bool policy_allows_model(const struct policy *policy, struct span name);
+
 /* `hide` paths as written: they may start with ~/, or be relative to the working directory. */
 size_t policy_hide_count(const struct policy *policy);
 const char *policy_hide(const struct policy *policy, size_t index);

@@ -269,7 +269,9 @@ const char *policy_detail(const struct request *request, const struct decision *
     struct line line = {.text = out};
     enum reason reason = decision->reason;
 
-    if (decision->act) {
+    if (decision->detail) {
+        put(&line, "%s", decision->detail);
+    } else if (decision->act) {
         detail_act(&line, request, decision);
     } else if (decision->overworked) {
         put(&line, "The request has too many refs, calls or arguments to judge. Split it.");

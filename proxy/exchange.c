@@ -16,6 +16,7 @@
 #include "proxy/http/trace.h"
 #include "proxy/inspect.h"
 #include "proxy/leases.h"
+#include "proxy/meter/meter.h"
 #include "proxy/origin/fetch.h"
 #include "proxy/worker.h"
 
@@ -37,6 +38,7 @@ struct exchange {
     struct hold hold;
     struct content *content; /* what rules have read of it */
     struct fields early_trailers;
+    struct meter *meter; /* NULL unless it calls a model */
 
     bool responding, response_ended;
     struct task release;
@@ -64,6 +66,7 @@ static void on_release(struct task *task)
     struct exchange *x = CONTAINER_OF(task, struct exchange, release);
 
     inspect_free(x->content);
+    meter_free(x->meter);
     arena_free(&x->arena);
     free(x);
 }
@@ -75,6 +78,7 @@ static void finish(struct exchange *x)
     stream_close(&x->origin_side);
     stream_close(&x->client_side);
     hold_free(&x->hold);
+    meter_close(x->meter);
 }
 
 /* Once a response has begun there is no way to say why, and the client sees it cut. */
@@ -167,7 +171,7 @@ static struct decision judge(struct passage *passage)
                                  .about = decision.credential};
     if (decision.verdict == VERDICT_ALLOW && aws_needs_body(passage, &decision, &x->hold))
         return (struct decision){.needs = 1};
-    return decision;
+    return x->answered_here ? decision : meter_judge(&x->meter, passage, &x->hold, decision);
 }
 
 static void consider(struct passage *passage)
@@ -213,7 +217,7 @@ static void proceed(struct passage *passage)
 {
     struct exchange *x = from_passage(passage);
 
-    if (!lease_admits(passage))
+    if (!lease_admits(passage) || !meter_admits(x->meter))
         return;
     if (passage->decision.drop_cookies)
         fields_remove(&x->sent.fields, SPAN("cookie"));
@@ -224,6 +228,7 @@ static void proceed(struct passage *passage)
 
     tail = mask_append(tail, passage, &x->sent);
     tail = tools_append(tail, passage);
+    tail = meter_append(tail, x->meter);
     if (x->answered_here)
         token_endpoint_open(tail, passage);
     else

@@ -45,3 +45,4 @@ include proxy/http/h2.mk
 include proxy/mask/mask.mk
 unit_tests += tests/unit/h1_read_test tests/unit/leaves_test
 include proxy/gateway.mk
+include proxy/meter/meter.mk

@@ -24,9 +24,10 @@ struct call {
     const char *models[CALL_MAX_MODELS];
     size_t model_count;
 
-    uint64_t max_input;  /* tokens: no fewer than the text that was sent can make */
-    uint64_t max_output; /* tokens: the output limit times the answers asked for; 0 if none is set */
-    bool open_input;     /* more may be added: stored context, files, media, server-side tools */
-    bool open_output;    /* there is no output limit */
-    bool writes_cache;   /* some input may be billed as a cache write */
+    uint64_t max_input; /* tokens: no fewer than the text that was sent can make */
+    uint64_t
+        max_output;    /* tokens: the output limit times the answers asked for; 0 if none is set */
+    bool open_input;   /* more may be added: stored context, files, media, server-side tools */
+    bool open_output;  /* there is no output limit */
+    bool writes_cache; /* some input may be billed as a cache write */
 };

@@ -20,6 +20,7 @@ struct usage {
     uint64_t cache_write_hour; /* the part of `cache_write` that is kept for an hour */
     uint64_t output;           /* all of it */
     uint64_t reasoning;        /* the part of `output` that was thinking */
+    bool no_output;            /* the provider counts none, as for embeddings */
 
     char model[MODEL_NAME_SIZE]; /* that answered, in the provider's words; "" if it did not say */
 };

@@ -82,6 +82,7 @@ static void test_no_file_gives_the_defaults(void **state)
         .response_timeout = 900000,
         .body_timeout = 60000,
         .rule_body_size = 4 << 20,
+        .model_body_size = 32 << 20,
         .held_size = 256 << 20,
         .half_close_timeout = 120000,
         .token_timeout = 30000,

@@ -1,0 +1,38 @@
+/* proxy/meter/answer.h: reads the usage out of a response's body, as it passes.
+ *
+ * The body's first byte tells JSON from server-sent events and from AWS's binary event stream,
+ * since some providers send no Content-Type. Nothing here fails: what cannot be read leaves the
+ * tally short. */
+#pragma once
+
+#include "base/buffer.h"
+#include "proxy/http/coding.h"
+#include "proxy/meter/skim.h"
+
+enum {
+    MAX_EXPANSION = 16 << 20, /* what one piece of a compressed body may decode to */
+    MAX_AWS_EVENT = 1 << 20,
+};
+
+/* Set up `tally`, and zero the rest. */
+struct answer {
+    struct tally tally;
+
+    enum {
+        FRAMING_UNDECIDED,
+        FRAMING_JSON,
+        FRAMING_EVENTS,
+        FRAMING_AWS,
+        FRAMING_UNREADABLE,
+    } framing;
+    struct decoder *decoder;
+    struct skim skim;
+    size_t column; /* in a line of events, up to the end of "data:" */
+    bool other_line;
+    struct buffer event; /* of AWS's */
+};
+
+void answer_begin(struct answer *answer, const struct fields *fields);
+void answer_take(struct answer *answer, struct span bytes);
+void answer_end(struct answer *answer); /* not for a body that was cut */
+void answer_free(struct answer *answer);

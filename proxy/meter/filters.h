@@ -1,0 +1,17 @@
+/* proxy/meter/filters.h: the links that a meter adds to an exchange's chain. Each returns the
+ * chain's new tail. */
+#pragma once
+
+#include "proxy/filters/filter.h"
+#include "proxy/meter/tab.h"
+
+/* Notes a response's usage on `tab`, and changes nothing in it. */
+struct stream *reader_append(struct stream *tail, struct tab *tab, bool no_output);
+
+/* Takes out of a chat stream the usage that we asked for and the client did not. Many clients fail
+ * on a chunk with no choices. */
+struct stream *unasked_append(struct stream *tail, struct passage *passage);
+
+/* For the Responses API over WebSocket: makes each call a passage of its own. */
+struct stream *socket_append(struct stream *tail, struct passage *passage,
+                             const struct route *route);

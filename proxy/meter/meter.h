@@ -1,0 +1,27 @@
+/* proxy/meter/meter.h: an exchange's steps for a request whose credential has an `api`.
+ *
+ *     meter_judge -> meter_admits -> meter_append -> meter_close -> meter_free
+ *
+ * Any other request has no meter, and every call here takes NULL for that. */
+#pragma once
+
+#include "proxy/hold.h"
+
+struct meter;
+
+/* Gives `decision` back, or a refusal, or a decision that `needs` the body. It makes `*meter`. */
+struct decision meter_judge(struct meter **meter, struct passage *passage, struct hold *hold,
+                            struct decision decision);
+
+/* For `proceed`, before any filter is added: whether the request can be sent now. If so, its body
+ * may have been changed to ask for usage. If not, it calls `stop`, or `proceed` is called again. */
+bool meter_admits(struct meter *meter);
+
+/* Puts the filters that read the answer after `tail`, and returns the chain's tail. */
+struct stream *meter_append(struct stream *tail, struct meter *meter);
+
+/* When the exchange ends: charges what the call is known to have used. */
+void meter_close(struct meter *meter);
+
+/* In PHASE_FREE. */
+void meter_free(struct meter *meter);

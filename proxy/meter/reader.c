@@ -1,0 +1,149 @@
+#include "proxy/meter/answer.h"
+#include "proxy/meter/filters.h"
+
+#include <stdlib.h>
+
+struct reader {
+    struct filter filter;
+    struct tab *tab;
+    struct answer answer;
+    bool reading;
+    bool reached; /* the origin has taken some of the request, or has answered */
+};
+
+static struct reader *from_client(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct reader, filter.client_side);
+}
+
+static struct reader *from_origin(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct reader, filter.origin_side);
+}
+
+static void note_state(struct reader *reader, enum usage_state state)
+{
+    tab_note(reader->tab, &(struct usage){.state = state});
+}
+
+/* Always before the bytes go on, since the client may hang up at any of them. */
+static void note_counts(struct reader *reader)
+{
+    struct usage usage = tally_usage(&reader->answer.tally);
+
+    tab_note(reader->tab, &usage);
+}
+
+/* ---- The request ---- */
+
+static void on_request_head(struct stream *stream, struct head *head)
+{
+    codings_offer_readable(&head->fields, head->arena, SPAN("accept-encoding"));
+    if (!head->has_body)
+        note_state(from_client(stream), USAGE_UNKNOWN);
+    pass_request_head(stream, head);
+}
+
+static void on_request_data(struct stream *stream, struct span bytes)
+{
+    struct reader *reader = from_client(stream);
+
+    if (!reader->reached)
+        note_state(reader, USAGE_UNKNOWN);
+    pass_request_data(stream, bytes);
+}
+
+static void on_request_consumed(struct stream *stream, size_t n)
+{
+    from_origin(stream)->reached = true;
+    pass_request_consumed(stream, n);
+}
+
+/* ---- The response ---- */
+
+/* Providers do not bill for errors, but a gateway that gives up leaves the model running. */
+static bool is_free(unsigned status)
+{
+    return status >= 300 && status != 504 && status != 524;
+}
+
+static void on_response_head(struct stream *stream, struct head *head)
+{
+    struct reader *reader = from_origin(stream);
+
+    reader->reached = true;
+    reader->reading = head->status / 100 == 2;
+    if (reader->reading) {
+        answer_begin(&reader->answer, &head->fields);
+        note_counts(reader);
+    } else {
+        note_state(reader, is_free(head->status) ? USAGE_NONE : USAGE_UNKNOWN);
+    }
+    pass_response_head(stream, head);
+}
+
+static void on_response_data(struct stream *stream, struct span bytes)
+{
+    struct reader *reader = from_origin(stream);
+
+    if (reader->reading) {
+        answer_take(&reader->answer, bytes);
+        note_counts(reader);
+    }
+    pass_response_data(stream, bytes);
+}
+
+static void on_response_end(struct stream *stream, struct fields *trailers)
+{
+    struct reader *reader = from_origin(stream);
+
+    if (reader->reading) {
+        answer_end(&reader->answer);
+        note_counts(reader);
+    }
+    tab_settle(reader->tab);
+    pass_response_end(stream, trailers);
+}
+
+static void on_origin_abort(struct stream *stream, const struct fault *fault)
+{
+    struct reader *reader = from_origin(stream);
+
+    if (!reader->reached && !reader->filter.passage->request.websocket &&
+        fault->reason != REASON_UPSTREAM_PROTOCOL && fault->reason != REASON_ABORTED)
+        note_state(reader, USAGE_NONE); /* there was no connection to send it on */
+    pass_origin_abort(stream, fault);
+}
+
+static void release(struct filter *filter)
+{
+    struct reader *reader = CONTAINER_OF(filter, struct reader, filter);
+
+    answer_free(&reader->answer);
+    free(reader);
+}
+
+struct stream *reader_append(struct stream *tail, struct tab *tab, bool no_output)
+{
+    static const struct stream_ops client_side = {
+        .head = on_request_head,
+        .data = on_request_data,
+        .end = pass_request_end,
+        .consumed = pass_response_consumed,
+        .close = pass_client_close,
+    };
+    static const struct stream_ops origin_side = {
+        .head = on_response_head,
+        .data = on_response_data,
+        .end = on_response_end,
+        .consumed = on_request_consumed,
+        .abort = on_origin_abort,
+        .close = pass_origin_close,
+    };
+    struct reader *reader = xcalloc(1, sizeof *reader);
+
+    reader->filter.release = release;
+    reader->tab = tab;
+    reader->answer.tally = (struct tally){.several = tab->order.several, .no_output = no_output};
+    return filter_append(&reader->filter, tail, tab->passage, &client_side, &origin_side);
+}

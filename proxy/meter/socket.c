@@ -1,0 +1,363 @@
+/* The frames of a Responses WebSocket. A client's message is held until it has its verdict, and
+ * the origin's pass at once. */
+#include "proxy/http/websocket.h"
+#include "proxy/meter/filters.h"
+#include "proxy/meter/skim.h"
+#include "proxy/meter/turns.h"
+#include "proxy/worker.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_WAITING_ERRORS = 16 << 10, /* bytes */
+};
+
+struct socket {
+    struct filter filter;
+    struct turns turns;
+    struct sandbox *sandbox;
+    size_t charged;
+    bool upgraded;
+
+    /* From the client. */
+    struct buffer unread, message, control;
+    struct ws_reader client;
+    struct ws_frame first; /* of the message */
+    struct flow up;
+    bool judging, reading, ended;
+
+    /* From the origin. */
+    struct ws_reader origin;
+    struct skim skim;
+    uint64_t heard;
+    struct buffer errors; /* frames of ours that wait for a gap between its messages */
+    struct flow down;
+    bool in_gap;
+};
+
+static struct socket *from_client(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct socket, filter.client_side);
+}
+
+static struct socket *from_origin(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct socket, filter.origin_side);
+}
+
+static struct socket *from_turns(struct turns *turns)
+{
+    return CONTAINER_OF(turns, struct socket, turns);
+}
+
+static bool is_open(const struct socket *socket)
+{
+    return stream_is_open(&socket->filter.client_side);
+}
+
+static void on_cut(struct turns *turns, const struct fault *fault)
+{
+    turns_close(turns);
+    filter_fail(&from_turns(turns)->filter, fault);
+}
+
+static void give_up(struct socket *socket, enum reason reason, const char *detail)
+{
+    on_cut(&socket->turns, &(struct fault){.reason = reason, .detail = detail});
+}
+
+/* ---- From the client ---- */
+
+static const struct limits *limits_of(const struct socket *socket)
+{
+    return &socket->filter.passage->client->worker->settings.limits;
+}
+
+static void charge(struct socket *socket)
+{
+    size_t size = buffer_len(&socket->message);
+
+    socket->sandbox->held += size - socket->charged;
+    socket->charged = size;
+    if (size && socket->sandbox->held > limits_of(socket)->held_size)
+        give_up(socket, REASON_OVERLOADED,
+                "the bodies held for this sandbox exceed limits.held_size");
+}
+
+/* Empties `payload`. */
+static void send_frame(struct socket *socket, struct ws_frame frame, struct buffer *payload)
+{
+    struct buffer wire = {0};
+
+    frame.final = true;
+    frame.length = buffer_len(payload);
+    ws_add_header(&wire, &frame);
+    ws_add_payload(&wire, &frame, 0, buffer_span(payload));
+    buffer_free(payload);
+    flow_send(&socket->up, &socket->filter.origin_side, buffer_span(&wire));
+    buffer_free(&wire);
+}
+
+static void on_client_frame(struct socket *socket, enum ws_event event, struct span payload)
+{
+    const struct ws_frame *frame = &socket->client.frame;
+    struct buffer *kept = ws_is_control(frame) ? &socket->control : &socket->message;
+
+    if (event == WS_MALFORMED || frame->compressed) {
+        give_up(socket, REASON_BAD_REQUEST, "a WebSocket frame is malformed");
+    } else if (event == WS_BEGIN) {
+        if (frame->length > limits_of(socket)->model_body_size ||
+            buffer_len(kept) + frame->length > limits_of(socket)->model_body_size)
+            give_up(socket, REASON_TOO_LARGE, "a message is larger than limits.model_body_size");
+        else if (frame->opcode == WS_TEXT || frame->opcode == WS_BINARY)
+            socket->first = *frame;
+    } else if (event == WS_PAYLOAD) {
+        ws_add_payload(kept, frame, socket->client.offset, payload);
+    } else if (ws_is_control(frame)) {
+        send_frame(socket, *frame, kept);
+    } else if (frame->final) {
+        socket->judging = true;
+        turns_offer(&socket->turns, buffer_span(kept));
+    }
+}
+
+static bool may_read(const struct socket *socket)
+{
+    return is_open(socket) && socket->upgraded && !socket->judging &&
+           buffer_len(&socket->errors) < MAX_WAITING_ERRORS;
+}
+
+static void read_client(struct socket *socket)
+{
+    if (socket->reading)
+        return;
+    socket->reading = true;
+    while (may_read(socket)) {
+        struct span input = buffer_span(&socket->unread), payload = {0};
+        enum ws_event event = ws_read(&socket->client, &input, &payload);
+        size_t used = buffer_len(&socket->unread) - input.len;
+
+        if (event != WS_MORE)
+            on_client_frame(socket, event, payload);
+        buffer_drop(&socket->unread, used);
+        socket->up.owed += used;
+        if (event == WS_MORE)
+            break;
+    }
+    socket->reading = false;
+    if (is_open(socket))
+        charge(socket);
+    if (!buffer_len(&socket->unread))
+        buffer_free(&socket->unread);
+    if (socket->ended && !socket->judging && !buffer_len(&socket->unread)) {
+        socket->ended = false;
+        stream_send_end(&socket->filter.origin_side, NULL);
+    }
+    flow_settle(&socket->up, 0, &socket->filter.client_side);
+}
+
+static void on_request_head(struct stream *stream, struct head *head)
+{
+    /* A refused message could not be left out of a stream that is compressed as a whole. */
+    fields_remove(&head->fields, SPAN("sec-websocket-extensions"));
+    pass_request_head(stream, head);
+}
+
+static void on_request_data(struct stream *stream, struct span bytes)
+{
+    struct socket *socket = from_client(stream);
+
+    if (buffer_add(&socket->unread, bytes))
+        read_client(socket);
+    else
+        give_up(socket, REASON_OVERLOADED, "too much came at once");
+}
+
+static void on_request_end(struct stream *stream, struct fields *trailers)
+{
+    (void)trailers;
+    from_client(stream)->ended = true;
+    read_client(from_client(stream));
+}
+
+static void on_request_consumed(struct stream *stream, size_t n)
+{
+    struct socket *socket = from_origin(stream);
+
+    flow_settle(&socket->up, n, &socket->filter.client_side);
+}
+
+/* ---- Verdicts ---- */
+
+static void send_errors(struct socket *socket)
+{
+    if (!socket->in_gap || flow_is_full(&socket->down))
+        return;
+
+    struct buffer errors = buffer_move(&socket->errors);
+
+    flow_send(&socket->down, &socket->filter.client_side, buffer_span(&errors));
+    buffer_free(&errors);
+}
+
+static void on_send(struct turns *turns)
+{
+    struct socket *socket = from_turns(turns);
+
+    send_frame(socket, socket->first, &socket->message);
+    socket->judging = false;
+    read_client(socket);
+}
+
+static void on_refuse(struct turns *turns, struct span event)
+{
+    struct socket *socket = from_turns(turns);
+
+    ws_add_header(&socket->errors,
+                  &(struct ws_frame){.opcode = WS_TEXT, .final = true, .length = event.len});
+    buffer_add(&socket->errors, event);
+    buffer_free(&socket->message);
+    socket->judging = false;
+    send_errors(socket);
+    read_client(socket);
+}
+
+/* ---- From the origin ---- */
+
+static void on_origin_frame(struct socket *socket, enum ws_event event, struct span payload)
+{
+    const struct report *report;
+
+    if (ws_is_control(&socket->origin.frame))
+        return;
+    if (event == WS_END && socket->origin.frame.final)
+        skim_reset(&socket->skim);
+    if (event != WS_PAYLOAD)
+        return;
+    socket->heard += payload.len;
+    while (is_open(socket) && skim_next(&socket->skim, &payload, &report)) {
+        turns_hear(&socket->turns, report, socket->heard);
+        socket->heard = 0;
+    }
+}
+
+/* False if the frames cannot be followed. */
+static bool read_origin(struct socket *socket, struct span input, bool *ends_in_gap)
+{
+    struct span payload = {0};
+
+    *ends_in_gap = false;
+    for (enum ws_event event; (event = ws_read(&socket->origin, &input, &payload)) != WS_MORE;) {
+        if (event == WS_MALFORMED)
+            return false;
+        on_origin_frame(socket, event, payload);
+        *ends_in_gap = event == WS_END && !input.len && !socket->origin.in_message;
+    }
+    return true;
+}
+
+static void on_response_head(struct stream *stream, struct head *head)
+{
+    struct socket *socket = from_origin(stream);
+
+    if (head->status == 101 && fields_find(&head->fields, SPAN("sec-websocket-extensions"))) {
+        give_up(socket, REASON_UPSTREAM_PROTOCOL,
+                "it chose a WebSocket extension that was not offered");
+        return;
+    }
+    socket->upgraded = socket->in_gap = head->status == 101;
+    pass_response_head(stream, head);
+    read_client(socket);
+}
+
+static void on_response_data(struct stream *stream, struct span bytes)
+{
+    struct socket *socket = from_origin(stream);
+    bool ends_in_gap = false;
+
+    socket->in_gap = false;
+    if (socket->upgraded && !read_origin(socket, bytes, &ends_in_gap)) {
+        give_up(socket, REASON_UPSTREAM_PROTOCOL, "a WebSocket frame is malformed");
+        return;
+    }
+    socket->down.owed += bytes.len;
+    flow_send(&socket->down, &socket->filter.client_side, bytes);
+    socket->in_gap = ends_in_gap;
+    send_errors(socket);
+    flow_settle(&socket->down, 0, stream);
+    read_client(socket);
+}
+
+static void on_response_end(struct stream *stream, struct fields *trailers)
+{
+    from_origin(stream)->in_gap = false;
+    pass_response_end(stream, trailers);
+}
+
+static void on_response_consumed(struct stream *stream, size_t n)
+{
+    struct socket *socket = from_client(stream);
+
+    flow_settle(&socket->down, n, &socket->filter.origin_side);
+    if (buffer_len(&socket->errors)) {
+        send_errors(socket);
+        read_client(socket);
+    }
+}
+
+/* ---- The end ---- */
+
+static void on_client_close(struct stream *stream)
+{
+    turns_close(&from_client(stream)->turns);
+    pass_client_close(stream);
+}
+
+static void on_origin_close(struct stream *stream)
+{
+    turns_close(&from_origin(stream)->turns);
+    pass_origin_close(stream);
+}
+
+static void release(struct filter *filter)
+{
+    struct socket *socket = CONTAINER_OF(filter, struct socket, filter);
+
+    socket->sandbox->held -= socket->charged;
+    sandbox_release(socket->sandbox);
+    buffer_free(&socket->unread);
+    buffer_free(&socket->message);
+    buffer_free(&socket->control);
+    buffer_free(&socket->errors);
+    skim_reset(&socket->skim);
+    free(socket);
+}
+
+struct stream *socket_append(struct stream *tail, struct passage *passage,
+                             const struct route *route)
+{
+    static const struct stream_ops client_side = {
+        .head = on_request_head,
+        .data = on_request_data,
+        .end = on_request_end,
+        .consumed = on_response_consumed,
+        .close = on_client_close,
+    };
+    static const struct stream_ops origin_side = {
+        .head = on_response_head,
+        .data = on_response_data,
+        .end = on_response_end,
+        .consumed = on_request_consumed,
+        .abort = pass_origin_abort,
+        .close = on_origin_close,
+    };
+    static const struct turns_ops verdicts = {.send = on_send, .refuse = on_refuse, .cut = on_cut};
+    struct socket *socket = xcalloc(1, sizeof *socket);
+
+    socket->filter.release = release;
+    socket->sandbox = sandbox_hold(passage->sandbox);
+    socket->turns = (struct turns){.ops = &verdicts, .socket = passage, .route = *route};
+    list_init(&socket->turns.open);
+    socket->turns.route.form = FORM_RESPONSES;
+    return filter_append(&socket->filter, tail, passage, &client_side, &origin_side);
+}

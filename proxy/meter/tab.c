@@ -1,0 +1,92 @@
+#include "proxy/meter/tab.h"
+
+#include "proxy/sandbox.h"
+
+static struct span masked(struct tab *tab, struct span text)
+{
+    matcher_mask(tab->passage->sandbox->grant.matcher, &text, &tab->arena);
+    return text;
+}
+
+void tab_open(struct tab *tab)
+{
+    struct call *call = &tab->order.call;
+    struct entry_end *end = &tab->passage->end;
+
+    for (size_t i = 0; i < call->model_count; i++)
+        call->models[i] = arena_copy(&tab->arena, masked(tab, span_of(call->models[i]))).ptr;
+    end->provider = span_of(api_name(call->api));
+    end->model = span_of(call->model_count ? call->models[0] : NULL);
+    tab->usage.state = USAGE_NONE;
+}
+
+void tab_free(struct tab *tab)
+{
+    arena_free(&tab->arena);
+}
+
+/* ---- The verdict ---- */
+
+bool tab_has_budget(const struct passage *passage, const struct credential *credential)
+{
+    (void)passage;
+    (void)credential;
+    return false;
+}
+
+struct decision tab_judge(struct tab *tab, struct decision allowed)
+{
+    const struct policy *policy = tab->passage->sandbox->grant.policy;
+    const struct order *order = &tab->order;
+    struct decision refusal = {.reason = REASON_MODEL_NOT_ALLOWED,
+                               .rule = policy_models_rule(policy)};
+
+    /* A budget has better words for a route that reports nothing. */
+    if (order->problem && (refusal.rule || (order->call.kind == ROUTE_METERED &&
+                                            tab_has_budget(tab->passage, allowed.credential)))) {
+        if (tab->too_large)
+            refusal.reason = REASON_TOO_LARGE;
+        refusal.detail =
+            arena_format(&tab->arena, "The request's model cannot be read, and %s needs it: %s.",
+                         refusal.rule ? "the policy's `models`" : "a budget", order->problem);
+        return refusal;
+    }
+    for (size_t i = 0; i < order->call.model_count; i++) {
+        if (policy_allows_model(policy, span_of(order->call.models[i])))
+            continue;
+        refusal.detail = arena_format(&tab->arena,
+                                      "The model %s is not among the policy's `models`. Ask for "
+                                      "one that is, or add it at %s.",
+                                      order->call.models[i], refusal.rule);
+        return refusal;
+    }
+    return allowed;
+}
+
+/* ---- The cost ---- */
+
+bool tab_admits(struct tab *tab)
+{
+    (void)tab;
+    return true;
+}
+
+void tab_note(struct tab *tab, const struct usage *usage)
+{
+    struct entry_end *end = &tab->passage->end;
+    bool known = usage->state == USAGE_KNOWN;
+
+    tab->usage = *usage;
+    if (matcher_finds(tab->passage->sandbox->grant.matcher, span_of(usage->model)))
+        tab->usage.model[0] = '\0';
+    if (!tab->order.call.model_count)
+        end->model = span_of(tab->usage.model);
+    end->prompt_tokens = (struct entry_count){known, usage->input};
+    end->cached_tokens = (struct entry_count){known, usage->cached};
+    end->completion_tokens = (struct entry_count){known && !usage->no_output, usage->output};
+}
+
+void tab_settle(struct tab *tab)
+{
+    (void)tab;
+}

@@ -1,0 +1,38 @@
+/* proxy/meter/tab.h: one call to a model, from its verdict to its counts in the record.
+ *
+ * A request has one tab, and a WebSocket has one for each of its calls. This is the only place
+ * where metering meets the policy's `models` and the budgets. */
+#pragma once
+
+#include "proxy/meter/order.h"
+#include "proxy/meter/usage.h"
+#include "proxy/passage.h"
+
+/* Set `passage`, fill `order` from `arena`, and call `tab_open`. */
+struct tab {
+    struct passage *passage;
+    struct arena arena;
+    struct order order;
+    bool too_large; /* that is why the order has a problem */
+    struct usage usage;
+};
+
+void tab_open(struct tab *tab);
+
+/* `allowed`, or a refusal if a model is not allowed, or cannot be read where that matters. */
+struct decision tab_judge(struct tab *tab, struct decision allowed);
+
+bool tab_has_budget(const struct passage *passage, const struct credential *credential);
+
+/* For `proceed`: whether the call can be sent now. If not, it calls the passage's `stop`, or
+ * `proceed` is called again later. */
+bool tab_admits(struct tab *tab);
+
+/* Says what the call has used, should it end now. Until the first time, that is USAGE_NONE. */
+void tab_note(struct tab *tab, const struct usage *usage);
+
+/* Charges what was last noted. Later calls do nothing. */
+void tab_settle(struct tab *tab);
+
+/* After the passage has ended, since its record borrows from the tab. */
+void tab_free(struct tab *tab);

@@ -1,0 +1,270 @@
+#include "proxy/meter/tally.h"
+
+#include "proxy/meter/order.h"
+
+static const struct name {
+    const char *group, *key; /* inside the usage object */
+    enum count count;
+} names[] = {
+    /* OpenAI Chat and embeddings */
+    {"", "prompt_tokens", COUNT_PROMPT},
+    {"", "completion_tokens", COUNT_OUTPUT},
+    {"", "total_tokens", COUNT_TOTAL},
+    {"prompt_tokens_details", "cached_tokens", COUNT_READ},
+    {"prompt_tokens_details", "cache_write_tokens", COUNT_WRITE},
+    {"completion_tokens_details", "reasoning_tokens", COUNT_REASONING},
+    /* OpenAI Responses, and Anthropic */
+    {"", "input_tokens", COUNT_INPUT},
+    {"", "output_tokens", COUNT_OUTPUT},
+    {"input_tokens_details", "cached_tokens", COUNT_READ},
+    {"input_tokens_details", "cache_write_tokens", COUNT_WRITE},
+    {"output_tokens_details", "reasoning_tokens", COUNT_REASONING},
+    {"output_tokens_details", "thinking_tokens", COUNT_REASONING},
+    {"", "cache_read_input_tokens", COUNT_EXTRA_READ},
+    {"", "cache_creation_input_tokens", COUNT_EXTRA_WRITE},
+    {"cache_creation", "ephemeral_1h_input_tokens", COUNT_WRITE_HOUR},
+    /* Gemini */
+    {"", "promptTokenCount", COUNT_PROMPT},
+    {"", "cachedContentTokenCount", COUNT_READ},
+    {"", "toolUsePromptTokenCount", COUNT_TOOL_INPUT},
+    {"", "candidatesTokenCount", COUNT_OUTPUT},
+    {"", "thoughtsTokenCount", COUNT_THOUGHTS},
+    {"", "totalTokenCount", COUNT_TOTAL},
+    /* Bedrock: Converse, then the metrics of InvokeModel */
+    {"", "inputTokens", COUNT_INPUT},
+    {"", "outputTokens", COUNT_OUTPUT},
+    {"", "cacheReadInputTokens", COUNT_EXTRA_READ},
+    {"", "cacheWriteInputTokens", COUNT_EXTRA_WRITE},
+    {"", "inputTokenCount", COUNT_INPUT},
+    {"", "outputTokenCount", COUNT_OUTPUT},
+    {"", "cacheReadInputTokenCount", COUNT_EXTRA_READ},
+    {"", "cacheWriteInputTokenCount", COUNT_EXTRA_WRITE},
+};
+
+static bool has(const struct counts *counts, enum count count)
+{
+    return counts->given & 1u << count;
+}
+
+static void put(struct counts *counts, enum count count, uint64_t value)
+{
+    counts->values[count] = value;
+    counts->given |= 1u << count;
+}
+
+static bool put_text(struct counts *counts, enum count count, struct span text)
+{
+    uint64_t value;
+
+    if (!span_to_number(text, USAGE_MAX_TOKENS, &value))
+        return false;
+    put(counts, count, value);
+    return true;
+}
+
+static uint64_t input_of(const struct counts *counts)
+{
+    const uint64_t *n = counts->values;
+
+    return has(counts, COUNT_PROMPT) ? n[COUNT_PROMPT] + n[COUNT_TOOL_INPUT]
+                                     : n[COUNT_INPUT] + n[COUNT_EXTRA_READ] + n[COUNT_EXTRA_WRITE];
+}
+
+/* ---- One object ---- */
+
+static bool read_count(struct counts *counts, const char *group, const struct json_item *item)
+{
+    for (size_t i = 0; item->kind != JSON_KIND_NULL && i < COUNT_OF(names); i++)
+        if (span_eq(item->key, span_of(names[i].key)) && strcmp(group, names[i].group) == 0)
+            return put_text(counts, names[i].count, item->text);
+    return true;
+}
+
+static void end_step(struct report *report)
+{
+    struct counts *counts = &report->counts;
+
+    if (report->step_is_extra) {
+        put(counts, COUNT_SIDE_INPUT,
+            size_min(counts->values[COUNT_SIDE_INPUT] + input_of(&report->step), USAGE_MAX_TOKENS));
+        put(counts, COUNT_SIDE_OUTPUT,
+            size_min(counts->values[COUNT_SIDE_OUTPUT] + report->step.values[COUNT_OUTPUT],
+                     USAGE_MAX_TOKENS));
+    }
+    report->step = (struct counts){0};
+    report->step_is_extra = false;
+}
+
+static bool read_step(struct report *report, const struct json_item *item, size_t depth)
+{
+    if (depth == 2 && item->kind == JSON_KIND_CLOSE)
+        end_step(report);
+    if (depth == 3 && span_eq(item->key, SPAN("type")))
+        report->step_is_extra =
+            span_eq(item->text, SPAN("compaction")) || span_eq(item->text, SPAN("advisor_message"));
+    return depth != 3 || read_count(&report->step, "", item);
+}
+
+static bool read_usage(struct report *report, const struct json_item *item)
+{
+    size_t depth = item->depth - report->usage_depth;
+
+    if (depth == 0) {
+        report->usage_depth = 0;
+        return true;
+    }
+    if (depth == 1) {
+        if (!span_to_string(item->key, report->group, sizeof report->group) || !item->key.len)
+            strcpy(report->group, "?");
+        return read_count(&report->counts, "", item);
+    }
+    if (strcmp(report->group, "iterations") == 0)
+        return read_step(report, item, depth);
+    return depth != 2 || read_count(&report->counts, report->group, item);
+}
+
+static bool is_at_any(const struct json_item *item, const char *const *paths)
+{
+    while (*paths && !json_item_is_at(item, *paths))
+        paths++;
+    return *paths != NULL;
+}
+
+static enum turn turn_named(struct span type)
+{
+    if (span_eq(type, SPAN("response.created")))
+        return TURN_BEGINS;
+    if (span_eq(type, SPAN("response.completed")) || span_eq(type, SPAN("response.incomplete")) ||
+        span_eq(type, SPAN("response.failed")) || span_eq(type, SPAN("response.done")))
+        return TURN_ENDS;
+    return span_eq(type, SPAN("error")) ? TURN_ERROR : TURN_OTHER;
+}
+
+static void read_string(struct report *report, const struct json_item *item)
+{
+    static const char *const models[] = {"model", "modelVersion", "message.model", "response.model",
+                                         NULL};
+    static const char *const endings[] = {"choices.*.finish_reason", "candidates.*.finishReason",
+                                          NULL};
+
+    if (item->depth == 3)
+        report->finishes |= item->text.len && is_at_any(item, endings);
+    else if (json_item_is_at(item, "type"))
+        report->turn = turn_named(item->text);
+    else if (json_item_is_at(item, "stream_id"))
+        span_to_string(span_take(item->text, MODEL_NAME_SIZE), report->lane, sizeof report->lane);
+    else if (is_at_any(item, models) && model_name_is_valid(item->text))
+        span_to_string(item->text, report->model, sizeof report->model);
+}
+
+static void read_object(struct report *report, const struct json_item *item)
+{
+    static const char *const places[] = {"usage",
+                                         "usageMetadata",
+                                         "message.usage",
+                                         "response.usage",
+                                         "x_groq.usage",
+                                         "amazon-bedrock-invocationMetrics",
+                                         NULL};
+
+    if (is_at_any(item, places)) {
+        report->usage_depth = item->depth;
+        report->opening = json_item_is_at(item, "message.usage");
+        report->nested = json_item_is_at(item, "response.usage");
+    }
+    report->has_answers |=
+        json_item_is_at(item, "choices.*") || span_eq(item->key, SPAN("usageMetadata"));
+}
+
+bool report_visit(void *context, const struct json_item *item)
+{
+    struct report *report = context;
+
+    if (report->usage_depth)
+        return read_usage(report, item);
+    if (item->kind == JSON_KIND_STRING && item->depth <= 3)
+        read_string(report, item);
+    else if (item->kind == JSON_KIND_OBJECT && item->depth <= 2)
+        read_object(report, item);
+    else if (item->depth == 1 && span_eq(item->key, SPAN("prompt_eval_count"))) /* Ollama's */
+        return put_text(&report->counts, COUNT_PROMPT, item->text);
+    else if (item->depth == 1 && span_eq(item->key, SPAN("eval_count")))
+        return put_text(&report->counts, COUNT_OUTPUT, item->text);
+    return true;
+}
+
+/* ---- The answer ---- */
+
+void tally_add(struct tally *tally, const struct report *report)
+{
+    if (!report) {
+        if (tally->state == TALLY_RUNNING)
+            tally->state = TALLY_PARTIAL;
+        return;
+    }
+    tally->finished |= report->finishes && !tally->several;
+    if (report->model[0])
+        memcpy(tally->model, report->model, sizeof tally->model);
+    if (!report->counts.given)
+        return;
+    for (enum count count = 0; count < COUNT_KINDS; count++)
+        if (has(&report->counts, count))
+            put(&tally->counts, count, report->counts.values[count]);
+    if (report->opening || (report->nested && report->turn != TURN_ENDS))
+        tally->state = TALLY_PARTIAL;
+    else
+        tally->state = report->has_answers && !tally->finished ? TALLY_RUNNING : TALLY_FINAL;
+}
+
+void tally_add_fields(struct tally *tally, const struct fields *fields)
+{
+    struct counts *counts = &tally->counts;
+
+    if (!put_text(counts, COUNT_INPUT,
+                  fields_value(fields, SPAN("x-amzn-bedrock-input-token-count"))))
+        return;
+    put_text(counts, COUNT_EXTRA_READ,
+             fields_value(fields, SPAN("x-amzn-bedrock-cache-read-input-token-count")));
+    put_text(counts, COUNT_EXTRA_WRITE,
+             fields_value(fields, SPAN("x-amzn-bedrock-cache-write-input-token-count")));
+    tally->no_output = !put_text(counts, COUNT_OUTPUT,
+                                 fields_value(fields, SPAN("x-amzn-bedrock-output-token-count")));
+    tally->state = tally->no_output ? TALLY_RUNNING : TALLY_FINAL;
+}
+
+void tally_close(struct tally *tally)
+{
+    if (tally->state == TALLY_RUNNING)
+        tally->state = TALLY_FINAL;
+}
+
+struct usage tally_usage(const struct tally *tally)
+{
+    const struct counts *counts = &tally->counts;
+    const uint64_t *n = counts->values;
+    bool has_input = has(counts, COUNT_PROMPT) || has(counts, COUNT_INPUT);
+    bool has_total = has(counts, COUNT_TOTAL);
+    struct usage usage = {0};
+
+    memcpy(usage.model, tally->model, sizeof usage.model);
+    if (tally->state != TALLY_FINAL ||
+        !(tally->no_output ? has_input || has_total
+                           : has_input && (has(counts, COUNT_OUTPUT) || has_total)))
+        return usage;
+    usage.state = USAGE_KNOWN;
+    usage.no_output = tally->no_output && !has(counts, COUNT_OUTPUT);
+    usage.input = has_input ? input_of(counts) : n[COUNT_TOTAL];
+    usage.output = n[COUNT_OUTPUT] + n[COUNT_THOUGHTS];
+
+    /* Some compatible servers show thinking only in the total. */
+    uint64_t unlisted = n[COUNT_TOTAL] - size_min(n[COUNT_TOTAL], usage.input + usage.output);
+
+    usage.input += n[COUNT_SIDE_INPUT];
+    usage.output += unlisted + n[COUNT_SIDE_OUTPUT];
+    usage.reasoning = size_min(size_max(n[COUNT_REASONING], n[COUNT_THOUGHTS]), usage.output);
+    usage.cached = size_min(size_max(n[COUNT_READ], n[COUNT_EXTRA_READ]), usage.input);
+    usage.cache_write =
+        size_min(size_max(n[COUNT_WRITE], n[COUNT_EXTRA_WRITE]), usage.input - usage.cached);
+    usage.cache_write_hour = size_min(n[COUNT_WRITE_HOUR], usage.cache_write);
+    return usage;
+}

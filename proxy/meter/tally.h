@@ -1,0 +1,84 @@
+/* proxy/meter/tally.h: the token counts in the JSON objects of one answer.
+ *
+ * The names of the counts tell whose they are and what they include, so one table serves every
+ * provider. A later count replaces an earlier one: all streams report totals. */
+#pragma once
+
+#include "base/fields.h"
+#include "base/json_stream.h"
+#include "proxy/meter/usage.h"
+
+enum count {
+    COUNT_PROMPT, /* with cached input */
+    COUNT_INPUT,  /* without the next two */
+    COUNT_EXTRA_READ,
+    COUNT_EXTRA_WRITE,
+    COUNT_TOOL_INPUT, /* in addition to the input */
+    COUNT_READ,       /* these three are parts of the input */
+    COUNT_WRITE,
+    COUNT_WRITE_HOUR,
+    COUNT_OUTPUT,
+    COUNT_THOUGHTS,  /* in addition to the output */
+    COUNT_REASONING, /* a part of it */
+    COUNT_TOTAL,
+    COUNT_SIDE_INPUT, /* of steps that Anthropic leaves out of its totals */
+    COUNT_SIDE_OUTPUT,
+    COUNT_KINDS,
+};
+
+struct counts {
+    uint64_t values[COUNT_KINDS];
+    unsigned given; /* a bit for each */
+};
+
+/* What an object is, among the events of the Responses API. */
+enum turn {
+    TURN_OTHER,
+    TURN_BEGINS,
+    TURN_ENDS,
+    TURN_ERROR,
+};
+
+/* One object, which counts only once it has proved whole. Start it zeroed. */
+struct report {
+    struct counts counts;
+    enum turn turn;
+    char model[MODEL_NAME_SIZE], lane[MODEL_NAME_SIZE + 1];
+
+    /* The rest is tally.c's. */
+    bool opening, nested, has_answers, finishes;
+    size_t usage_depth;
+    char group[32];
+    struct counts step;
+    bool step_is_extra;
+};
+
+/* A json_visitor for a `struct report`. It fails on a count that is not one. */
+bool report_visit(void *report, const struct json_item *item);
+
+/* Set the first two, and zero the rest. */
+struct tally {
+    bool several;   /* the request may have more than one answer */
+    bool no_output; /* it makes embeddings */
+
+    struct counts counts;
+    enum {
+        TALLY_PARTIAL, /* a later report must complete it */
+        TALLY_RUNNING, /* true so far */
+        TALLY_FINAL,
+    } state;
+    bool finished;
+    char model[MODEL_NAME_SIZE];
+};
+
+/* NULL stands for an object that could not be read. */
+void tally_add(struct tally *tally, const struct report *report);
+
+/* Bedrock's InvokeModel gives the counts in the response's head. */
+void tally_add_fields(struct tally *tally, const struct fields *fields);
+
+/* The answer has ended as it should. */
+void tally_close(struct tally *tally);
+
+/* USAGE_KNOWN or USAGE_UNKNOWN. */
+struct usage tally_usage(const struct tally *tally);
