@@ -57,7 +57,7 @@ static const int any_arguments[] = {
 
 /* Not F_SETOWN, which would aim SIGIO at another process. */
 static const int fcntl_commands[] = {F_GETFD,         F_SETFD,      F_GETFL,      F_SETFL,
-                                     F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_SETPIPE_SZ, F_SETLKW};
+                                     F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_SETPIPE_SZ, F_SETLK};
 
 /* Not TIOCSTI and its kin: stderr may be the user's terminal. */
 static const int ioctl_requests[] = {FIONREAD, FIONBIO, SIOCOUTQ, TCGETS};

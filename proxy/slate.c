@@ -1,9 +1,17 @@
 #include "proxy/slate.h"
 
+#include "base/clock.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
+
+enum {
+    PATIENCE_MS = 500, /* far longer than a busy machine keeps a holder off its core */
+    RETRY_NS = 20000,
+};
 
 static off_t start_of(const struct slate *slate)
 {
@@ -26,16 +34,28 @@ static bool set_lock(const struct slate *slate, short type)
 {
     struct flock lock = {.l_type = type, .l_start = start_of(slate), .l_len = 1};
 
-    while (fcntl(slate->fd, F_SETLKW, &lock) != 0)
-        if (errno != EINTR)
+    return fcntl(slate->fd, F_SETLK, &lock) == 0;
+}
+
+/* The kernel's own wait has no deadline, and a holder that is stopped never lets go. */
+static bool take_lock(struct slate *slate)
+{
+    int64_t deadline_ms = clock_steady_ms() + (slate->is_stuck ? 0 : PATIENCE_MS);
+
+    while (!set_lock(slate, F_WRLCK)) {
+        if ((errno != EAGAIN && errno != EACCES) || clock_steady_ms() >= deadline_ms)
             return false;
+        nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
+    }
     return true;
 }
 
 bool slate_lock(struct slate *slate)
 {
-    if (slate->fd >= 0)
-        return set_lock(slate, F_WRLCK);
+    if (slate->fd >= 0) {
+        slate->is_stuck = !take_lock(slate);
+        return !slate->is_stuck;
+    }
     if (!slate->unshared) {
         void *memory = mmap(NULL, SLATE_SIZE, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

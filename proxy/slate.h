@@ -17,12 +17,14 @@ enum {
 struct slate {
     int fd; /* borrowed. With -1 there is one worker, and its slate ends with it */
     uint32_t sandbox;
+    bool is_stuck; /* the last try for its lock failed */
     char *unshared;
 };
 
 void slate_free(struct slate *slate);
 
-/* Another worker holds the lock for a few system calls at most. */
+/* Another worker holds the lock for a few system calls. If it hangs there, this fails after half a
+ * second, and from then on at once until the lock is free again. */
 bool slate_lock(struct slate *slate);
 void slate_unlock(struct slate *slate);
 

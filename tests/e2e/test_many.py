@@ -1,6 +1,7 @@
 """Sandboxes side by side, and several workers: what is shared, and what must not be."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import socket
@@ -70,6 +71,13 @@ def served_by(daemon, index):
     finally:
         for pid in others:
             os.kill(pid, signal.SIGCONT)
+
+
+def slates_of(daemon):
+    """Only root may look at the daemon's descriptors."""
+    (slates,) = [path for path in Path(f"/proc/{daemon.process.pid}/fd").iterdir()
+                 if "slates" in os.path.realpath(path)]
+    return slates
 
 
 def replace_workers(daemon):
@@ -236,17 +244,30 @@ def test_change_reaches_every_worker(pair, home, judge):
             assert (old.get(API).status, judge(new, A)) == (407, "ok")
 
 
-@pytest.mark.parametrize("user", ["root"])  # Nobody else may look at the daemon's descriptors.
+@pytest.mark.parametrize("user", ["root"])
 def test_removed_sandbox_gives_its_shared_memory_back(serve, home, judge):
     daemon = serve()
     home.run("sandbox", "add", "job", *home.policy_flags(policy=RATED))
-    (slates,) = [path for path in Path(f"/proc/{daemon.process.pid}/fd").iterdir()
-                 if "slates" in os.path.realpath(path)]
+    slates = slates_of(daemon)
     assert judge(daemon.client(name="job"), A) == "ok" and slates.stat().st_blocks > 0
 
     home.run("sandbox", "rm", "job")
 
     assert slates.stat().st_blocks == 0
+
+
+@pytest.mark.parametrize("user", ["root"])
+def test_worker_that_hangs_with_a_lock_does_not_hang_the_others(pair, judge):
+    daemon = pair({"allow": [*RATED["allow"], "b.example.test"]})
+    one = daemon.client(name="one")
+
+    with slates_of(daemon).open("r+b") as slates:
+        fcntl.lockf(slates, fcntl.LOCK_EX)
+        assert [judge(one, A) for _ in range(3)] == ["rate-limited"] * 3
+        assert ask("a.example.test").code == REFUSED
+        assert judge(one, "GET https://b.example.test/") == "ok"
+
+    assert judge(one, A) == "ok"
 
 
 def test_limit_on_file_size_leaves_one_worker_working(origin, home):
