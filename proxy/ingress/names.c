@@ -52,7 +52,9 @@ static bool read_directory(struct directory *directory)
     if (!slate_read(directory->slate, SLATE_NAMES, header, sizeof *header))
         return false;
     if (header->count == 0 || header->count > MAX_NAMES) {
-        *header = (struct header){0};
+        /* Clients keep addresses over a restart. Were the same ones given out again, a relay
+         * would take them to another host. */
+        *header = (struct header){.last_given = randombytes_random()};
         randombytes_buf(header->hash_key, sizeof header->hash_key);
     }
     directory->entries = xreallocarray(NULL, header->count + 1, sizeof(struct entry));

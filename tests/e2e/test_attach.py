@@ -13,6 +13,7 @@ from support.guests import Guest, GuestClient, inside, last_event, namespace_own
 
 API = "https://api.example.test/me"
 DOCS = "https://docs.example.test/"
+SYNTHETIC = bytes([198, 18]), bytes([198, 19])
 
 
 @pytest.fixture
@@ -84,10 +85,10 @@ def test_dns_is_answered_on_any_address_and_localhost_stays_its_own(attached):
             udp.settimeout(TIMEOUT)
             udp.connect((server, 53))
             udp.send(query)
-            assert udp.recv(512)[-4:-2] == bytes([198, 18])
+            assert udp.recv(512)[-4:-2] in SYNTHETIC
         with box.connect(server, 53) as tcp:
             tcp.sendall(len(query).to_bytes(2, "big") + query)
-            assert tcp.recv(512)[-4:-2] == bytes([198, 18])
+            assert tcp.recv(512)[-4:-2] in SYNTHETIC
     with box.entered(), socket.create_server(("127.0.0.1", 443)) as own:
         with box.connect("127.0.0.1", 443) as near, own.accept()[0] as far:
             assert far.getpeername() == near.getsockname()

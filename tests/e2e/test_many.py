@@ -148,9 +148,18 @@ def test_synthetic_address_of_one_sandbox_is_nothing_to_another(pair, fetch_at):
     (address,) = ask("a.example.test").addresses
     assert fetch_at(address, "other.example.test").reason == "host-mismatch"
 
-    assert ask("b.example.test", TWO).addresses == [address]
-    assert fetch_at(address, "a.example.test", TWO).reason == "host-mismatch"
+    assert fetch_at(address, "other.example.test", TWO).body == "ok"
     assert fetch_at(address, "a.example.test").body == "ok"
+
+
+def test_address_kept_over_a_restart_does_not_lead_to_another_name(pair):
+    first = set()
+    for name in "a", "b", "c":
+        daemon = pair()
+        first.update(ask(f"{name}.example.test").addresses)
+        daemon.process.stop()
+
+    assert len(first) > 1
 
 
 def test_narrower_source_takes_open_connections_from_the_wider(origin, pair, home):

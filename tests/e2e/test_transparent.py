@@ -151,7 +151,7 @@ def test_guests_are_served_by_their_source(start, home, origin, neighbour, liste
     answers = {resolve(reader.guest, "docs.example.test", server, kind)
                for server in ("192.0.2.53", "2001:db8::53", *reader.guest.gateways)
                for kind in (socket.SOCK_DGRAM, socket.SOCK_STREAM)}
-    assert len(answers) == 1 and answers.pop().startswith("198.18.")
+    assert len(answers) == 1 and answers.pop().startswith(("198.18.", "198.19."))
     for address in (neighbour.ADDRESSES[0], neighbour.ADDRESS6):
         with reader.guest.connect(address, 3129) as connection:
             assert connection.recv(8) == b"far away"
