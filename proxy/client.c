@@ -26,16 +26,17 @@ static void set_excess(struct client *client, bool is_excess)
     client->is_excess = is_excess;
 }
 
-/* A connection that was let in stays in, whatever comes after it. */
 static enum reason admit(struct client *client)
 {
     const struct sandbox *sandbox = client->sandbox;
+    size_t share = worker_share(client->worker, client->worker->client_count);
+    size_t most = size_min(client->service.limits->connections, share);
 
     set_excess(client, false);
-    if (sandbox->client_count - sandbox->excess_count <= client->service.limits->connections)
+    if (sandbox->client_count - sandbox->excess_count <= most)
         return REASON_OK;
     set_excess(client, true);
-    if (sandbox->excess_count > MAX_EXCESS)
+    if (sandbox->excess_count > size_min(MAX_EXCESS, share / 8))
         cut(client);
     return REASON_OVERLOADED;
 }
@@ -145,12 +146,16 @@ enum reason client_identify(struct client *client, struct sandbox *owner, const 
     if (!owner)
         sandbox = token ? holder_of(client, *token)
                         : sandbox_by_source(&worker->sandboxes, &client->source);
+
+    /* A connection that was let in stays in, whatever comes after it. */
+    bool is_in = sandbox == client->sandbox && !client->is_excess;
+
     move_to(client, sandbox);
     client->identified_by = !sandbox ? BY_NOTHING
                             : owner  ? BY_LISTENER
                             : token  ? BY_TOKEN
                                      : BY_SOURCE;
-    return sandbox ? admit(client) : REASON_UNKNOWN_SANDBOX;
+    return !sandbox ? REASON_UNKNOWN_SANDBOX : is_in ? REASON_OK : admit(client);
 }
 
 bool client_is_known(const struct client *client)
@@ -259,8 +264,9 @@ int64_t clients_cut_expired(struct link *clients)
 void clients_limit_strangers(struct worker *worker)
 {
     struct link *oldest = worker->strangers.next;
+    size_t most = size_max(worker->settings.limits.connections, MIN_STRANGERS);
 
-    if (worker->stranger_count > size_max(worker->settings.limits.connections, MIN_STRANGERS)) {
+    if (worker->stranger_count > size_min(most, worker->descriptor_limit / 8)) {
         cut(client_of(oldest));
         list_append(&worker->strangers, oldest);
     }

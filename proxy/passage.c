@@ -99,10 +99,13 @@ void passage_end(struct passage *passage, enum reason reason)
     end->reason = span_of(reason_name(reason));
     end->denied = is_denial(reason);
     end->origin_ip = passage->destination.ip;
-    if (passage->state == PASSAGE_BEGUN)
+    if (passage->state == PASSAGE_BEGUN) {
         recorder_end(recorder_of(passage), &passage->id, end);
-    else
+        passage->sandbox->passage_count--;
+        passage->client->worker->passage_count--;
+    } else {
         passage->id = record_whole(passage);
+    }
     passage->state = PASSAGE_ENDED;
     link_remove(&passage->link);
     link_remove(&passage->wait.link);
@@ -137,10 +140,22 @@ static bool is_within_rates(struct passage *passage)
     return stop(passage, REASON_RATE_LIMITED, detail, 0);
 }
 
+/* Each stream of one HTTP/2 connection may need a connection of its own to an origin. */
+static bool is_within_share(struct passage *passage)
+{
+    const struct worker *worker = passage->client->worker;
+
+    return passage->sandbox->passage_count < worker_share(worker, worker->passage_count) ||
+           stop(passage, REASON_OVERLOADED,
+                "the sandbox has more open requests than its share of the daemon's `ulimit -n`", 0);
+}
+
 void passage_begin(struct passage *passage)
 {
-    if (!is_within_rates(passage))
+    if (!is_within_share(passage) || !is_within_rates(passage))
         return;
+    passage->sandbox->passage_count++;
+    passage->client->worker->passage_count++;
     passage->state = PASSAGE_BEGUN;
     passage->wait.on_written = on_written;
     passage->id = recorder_begin(recorder_of(passage), completed_begin(passage), &passage->wait);

@@ -39,6 +39,7 @@ struct sandbox {
 
     struct link clients, passages;
     size_t client_count, excess_count; /* the second: those of them that came over the limit */
+    size_t passage_count;              /* those that have begun */
     struct pool pool;
     struct link scouts; /* fetches whose dial others may share */
     struct slate slate; /* its rates and its synthetic addresses */

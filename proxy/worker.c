@@ -12,6 +12,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 enum {
     MAX_QUEUE_TO_KEEPER = 16 << 20,
@@ -60,6 +61,7 @@ static bool apply_settings(struct worker *worker, struct message *message, struc
     for_each_sandbox(worker, clear_pool); /* they were dialled and verified by the old settings */
     if (!worker->configured)
         worker->configured = confine_worker(worker->settings.best_effort_confinement, err);
+    worker->descriptor_limit = (size_t)sysconf(_SC_OPEN_MAX); /* which confinement has raised */
     return worker->configured;
 }
 

@@ -18,6 +18,8 @@ struct worker {
     struct link strangers; /* clients that have not yet shown whose they are */
     size_t stranger_count;
     size_t client_count;
+    size_t passage_count; /* those that have begun */
+    size_t descriptor_limit;
 
     struct tls tls;
     struct leaves leaves;
@@ -28,6 +30,16 @@ struct worker {
     struct timer drain_deadline;
     int status;
 };
+
+/* How many clients, or passages, one sandbox may have while all together have `in_use`. Each kind
+ * gets half of the descriptors, and a sandbox three for each that is still free. So one flood
+ * leaves a quarter to the others, and a second flood a quarter of that. */
+static inline size_t worker_share(const struct worker *worker, size_t in_use)
+{
+    size_t room = worker->descriptor_limit / 2;
+
+    return 3 * (room - size_min(room, in_use));
+}
 
 /* Serves the keeper on `channel_fd` until told to stop. Returns the exit status. */
 int worker_main(int channel_fd);

@@ -42,7 +42,8 @@ static void on_request(struct service *service, struct stream *stream, const str
     if (reason == REASON_UNKNOWN_SANDBOX)
         fault.detail = "the proxy password must be a sandbox's token, which `keysluice env` prints";
     else if (reason == REASON_OVERLOADED)
-        fault.detail = "the sandbox has more connections than limits.connections";
+        fault.detail = "the sandbox has more connections than limits.connections, or than its "
+                       "share of the daemon's `ulimit -n`";
     if (reason != REASON_OK || !head || !span_eq(head->method, SPAN("CONNECT"))) {
         exchange_open(client, stream, reason == REASON_OK ? NULL : &fault);
     } else if (!authority_parse(head->authority, &client->host, &client->port) || !client->port) {

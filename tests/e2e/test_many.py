@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import KEY, Wire, assert_refusal, dns, wait_for
+from support import KEY, Wire, assert_refusal, dns, frames, wait_for
 from support.clients import Connection
 
 API = "https://api.example.test/"
@@ -78,6 +78,11 @@ def slates_of(daemon):
     (slates,) = [path for path in Path(f"/proc/{daemon.process.pid}/fd").iterdir()
                  if "slates" in os.path.realpath(path)]
     return slates
+
+
+def limit_descriptors(home, count):
+    home.binary = home.write("limited", f'#!/bin/sh\nulimit -n {count}\nexec {home.binary} "$@"\n')
+    home.binary.chmod(0o755)
 
 
 def replace_workers(daemon):
@@ -308,6 +313,37 @@ def test_flood_of_connections_meets_its_own_limit(origin, pair, home):
     assert admitted[0].get("/").body == "ok" and two.get(API).body == "ok"
     one.close()
     wait_for(lambda: one.get(API).status == 200, "room for the sandbox again")
+
+
+@pytest.mark.parametrize("ingress", ["proxy", "transparent"])
+def test_flood_of_connections_leaves_descriptors_for_the_others(origin, pair, home, ingress):
+    limit_descriptors(home, 300)
+    daemon = pair(limits={"head_timeout": "10m"})
+    early = daemon.client("absolute", "one").connect(API)
+    assert early.get("/").body == "ok"
+
+    flood = []
+    for _ in range(400):
+        with contextlib.suppress(ConnectionResetError):
+            flood.append(Wire.dial(("127.0.0.1", 3128 if ingress == "proxy" else 3129), ONE))
+
+    assert daemon.client(name="two").get(API).body == "ok"
+    assert early.get("/").body == "ok"
+    for wire in flood:
+        wire.close()
+
+
+def test_flood_of_streams_leaves_descriptors_for_the_others(origin, pair, home):
+    limit_descriptors(home, 90)
+    origin.on_raw("/never", lambda _, wire: wire.read_to_end())
+    daemon = pair()
+    flooder = frames.dial(daemon.client(name="one"), "a.example.test")
+
+    for _ in range(95):
+        flooder.request("/never")
+
+    wait_for(lambda: home.records(reason="overloaded"), "a refusal")
+    assert daemon.client(name="two").get(API).body == "ok"
 
 
 def test_silent_connections_lock_nobody_out(origin, pair):
