@@ -39,6 +39,9 @@ struct terms {
     struct spans fields;
 };
 
+/* What any client must do to use tools at all, so every `mcp` rule allows it. Ends in NULL. */
+extern const char *const mcp_session_methods[];
+
 struct loader;
 
 /* "git", "mcp", "jsonrpc", "graphql": the key's name. */

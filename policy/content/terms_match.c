@@ -155,18 +155,31 @@ static bool tool_matches(const struct tool_term *tool, bool denies, const struct
 
 /* ---- JSON-RPC and MCP ---- */
 
-/* What any client must do to use tools at all. None of it reads or changes the server's data. */
+/* By their whole names: a server's own `tasks/delete` may do anything. */
+const char *const mcp_session_methods[] = {
+    "initialize",
+    "ping",
+    "tools/list",
+    "logging/setLevel",
+    "server/discover",
+    "subscriptions/listen",
+    "tasks/get",
+    "tasks/result",
+    "tasks/list",
+    "tasks/cancel",
+    "tasks/update",
+    "notifications/initialized",
+    "notifications/cancelled",
+    "notifications/progress",
+    "notifications/roots/list_changed",
+    "notifications/tasks/status",
+    NULL,
+};
+
 static bool keeps_session_going(struct span method)
 {
-    static const char *const methods[] = {
-        "initialize",           "ping",
-        "notifications/*",      "tools/list",
-        "logging/setLevel",     "server/discover",
-        "subscriptions/listen", "tasks/*",
-    };
-
-    for (size_t i = 0; i < COUNT_OF(methods); i++)
-        if (glob_matches(span_of(methods[i]), method, 0))
+    for (const char *const *known = mcp_session_methods; *known; known++)
+        if (span_eq(span_of(*known), method))
             return true;
     return false;
 }
