@@ -136,6 +136,7 @@ static const struct flag explain_flags[] = {
 static const struct flag import_flags[] = {
     {"from", "SYSTEM", "the file's format, where it is not told apart by itself", false},
     {"any-program", NULL, "let any program use the rules that name binaries", false},
+    {"allow-wider", NULL, "keep the rules that would allow more here than in the source", false},
     {0},
 };
 

@@ -19,7 +19,8 @@ int policy_import_command(const struct args *args, struct error *err)
     const char *path = args->operands.items[0];
     struct import_request request = {.file = strcmp(path, "-") == 0 ? "stdin" : path,
                                      .format = args_value(args, "from"),
-                                     .any_program = args_has(args, "any-program")};
+                                     .any_program = args_has(args, "any-program"),
+                                     .allow_wider = args_has(args, "allow-wider")};
     struct buffer text = {0}, policy = {0}, notes = {0};
 
     if (read_source(path, request.file, &text, err)) {

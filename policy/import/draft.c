@@ -60,6 +60,14 @@ void draft_cannot(struct draft *draft, const char *why)
         draft->problem = why;
 }
 
+void draft_widens(struct importer *im, struct draft *draft, const char *how)
+{
+    if (!im->request.allow_wider)
+        draft_cannot(draft, arena_format(&im->arena, "%s; --allow-wider keeps it", how));
+    else if (!draft->problem)
+        import_note(im, draft->place, "wider: for %s, %s", draft_describe(im, draft), how);
+}
+
 void draft_check_keys(struct importer *im, struct draft *draft, const struct yaml_node *map,
                       const char *const *known)
 {

@@ -88,6 +88,8 @@ const struct yaml_node *import_word(struct importer *im, unsigned line, size_t c
 struct draft draft_new(const struct yaml_node *place, bool denies);
 /* Spoils an allow draft. A deny draft just goes without the condition, and so denies more. */
 void draft_cannot(struct draft *draft, const char *why);
+/* For an allow draft that matches more than its source: spoils it, unless the user allows that. */
+void draft_widens(struct importer *im, struct draft *draft, const char *how);
 /* A key that we do not know may be a condition. */
 void draft_check_keys(struct importer *im, struct draft *draft, const struct yaml_node *map,
                       const char *const *known);

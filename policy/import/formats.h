@@ -23,6 +23,8 @@
 IMPORT_FORMATS(DECLARE_FORMAT)
 #undef DECLARE_FORMAT
 
+#define OPENSHELL_ALL_GRAPHQL "graphql: {operations: [query, mutation, subscription]}"
+
 /* Whether the map has one of the keys. */
 bool has_any_key(const struct yaml_node *map, const char *const *keys);
 

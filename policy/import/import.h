@@ -1,8 +1,8 @@
 /* policy/import/import.h: another system's policy, written as ours.
  *
- * The result allows no more than the source. What cannot be expressed is left out of `allow`, or
- * denied more widely, and each such place gets a note. No secret in the source is ever repeated.
- * This does no I/O. */
+ * The result allows no more than the source, unless the request says so. What cannot be expressed
+ * is left out of `allow`, or denied more widely, and each such place gets a note. No secret in the
+ * source is ever repeated. This does no I/O. */
 #pragma once
 
 #include "base/buffer.h"
@@ -19,6 +19,7 @@ struct import_request {
     struct span text;
     const char *format; /* NULL to detect it */
     bool any_program;   /* leave out `programs` */
+    bool allow_wider;   /* keep the rules that would allow more than the source's */
 };
 
 /* `policy` gets YAML that loads once the credentials it names exist. `notes` gets the lines that

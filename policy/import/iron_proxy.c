@@ -21,7 +21,8 @@ static void read_rules(struct importer *im, struct drafts *out, const struct yam
         if (!yaml_count(host))
             import_fail(im, rule, "a rule needs a `host` or a `cidr`");
         /* There a star inside a name crosses dots, which ours cannot. */
-        if (draft.denies && *text_at(rule, "host") && strpbrk(host->text + 1, "*?["))
+        if (draft.denies && *text_at(rule, "host") &&
+            strpbrk(host->text + 2 * span_starts(span_of(host->text), SPAN("*.")), "*?["))
             host = import_word(im, host->line, host->column, SPAN("*"));
         drafts_add_hosts(im, out, &draft, host, STARS_DEEP_AND_APEX);
     }

@@ -5,6 +5,8 @@
 struct endpoints {
     struct drafts plain;
     struct drafts enforced; /* the inspected ones that refuse what their rules do not allow */
+    struct drafts graphql;
+    struct drafts no_encoded_slash;
 };
 
 bool openshell_detect(struct importer *im)
@@ -58,12 +60,66 @@ static void read_addresses(struct importer *im, struct draft *draft, const struc
         if (draft_set_host(im, &range, yaml_item(list, i)->text, STARS_NONE))
             texts_add(im, &draft->addresses, arena_format(&im->arena, "%s", range.host.text));
     }
-    import_note(im, list, "wider: %s may also resolve to a public address", draft->host.text);
+    draft_widens(im, draft, "the name could also resolve to a public address here");
 }
 
 static bool is_inspected(const struct yaml_node *endpoint)
 {
     return !word_is_among(text_at(endpoint, "protocol"), WORDS("", "tcp"));
+}
+
+static bool may_be_among(const char *program, struct texts patterns)
+{
+    for (size_t i = 0; i < patterns.count; i++) {
+        const char *other = patterns.items[i];
+
+        if ((strchr(program, '*') && strchr(other, '*')) ||
+            glob_matches(span_at(other, strcspn(other, "*") + !!strchr(other, '*')),
+                         span_of(program), 0) ||
+            glob_matches(span_at(program, strcspn(program, "*") + !!strchr(program, '*')),
+                         span_of(other), 0))
+            return true;
+    }
+    return !patterns.count;
+}
+
+static bool share_a_program(const struct draft *a, const struct draft *b)
+{
+    for (size_t i = 0; i < a->programs.count; i++)
+        if (may_be_among(a->programs.items[i], b->programs))
+            return true;
+    return !a->programs.count;
+}
+
+/* There every GraphQL endpoint that matches must allow an operation. Here one would do. */
+static void add_graphql(struct importer *im, struct endpoints *all, struct draft reach)
+{
+    const char *how = "another GraphQL endpoint must agree there, and need not here";
+    bool overlaps = false;
+
+    if (*text_at(reach.place, "path"))
+        draft_add_path(im, &reach, text_at(reach.place, "path"), PATH_GLOB);
+    for (size_t i = 0; i < all->graphql.count && !overlaps; i++)
+        overlaps = drafts_may_overlap(&reach, &all->graphql.items[i]) &&
+                   share_a_program(&reach, &all->graphql.items[i]);
+    drafts_add(im, &all->graphql, &reach);
+    if (overlaps && im->request.allow_wider) {
+        import_note(im, reach.place, "wider: for %s, %s", draft_describe(im, &reach), how);
+    } else if (overlaps) {
+        import_note(im, reach.place, "stricter: denied GraphQL at %s: %s; --allow-wider keeps it",
+                    draft_describe(im, &reach), how);
+        reach.addresses = reach.programs = (struct texts){0};
+        reach.content = OPENSHELL_ALL_GRAPHQL;
+        drafts_add(im, &im->rules, &reach);
+    }
+}
+
+static void deny_encoded_slash(struct importer *im, struct endpoints *all, struct draft reach)
+{
+    reach.name = "an encoded slash";
+    reach.addresses = reach.programs = (struct texts){0};
+    texts_add(im, &reach.paths, "/**/*%2F*/**");
+    drafts_add(im, &all->no_encoded_slash, &reach);
 }
 
 static void add_endpoint(struct importer *im, struct endpoints *all,
@@ -79,6 +135,11 @@ static void add_endpoint(struct importer *im, struct endpoints *all,
                         draft_describe(im, &draft));
         else if (*draft.host.text)
             drafts_add(im, &all->enforced, &reach);
+        if (*draft.host.text && !same_text(text_at(endpoint, "allow_encoded_slash"), "true"))
+            deny_encoded_slash(im, all, reach);
+        if (*draft.host.text &&
+            span_eq_nocase(span_of(text_at(endpoint, "protocol")), SPAN("graphql")))
+            add_graphql(im, all, reach);
         openshell_read_rules(im, endpoint, &draft);
         return;
     }
@@ -125,21 +186,6 @@ static void read_endpoint(struct importer *im, struct endpoints *all,
         draft_set_ports(im, &range, ports);
         add_endpoint(im, all, endpoint, range);
     }
-}
-
-static bool may_be_among(const char *program, struct texts patterns)
-{
-    for (size_t i = 0; i < patterns.count; i++) {
-        const char *other = patterns.items[i];
-
-        if ((strchr(program, '*') && strchr(other, '*')) ||
-            glob_matches(span_at(other, strcspn(other, "*") + !!strchr(other, '*')),
-                         span_of(program), 0) ||
-            glob_matches(span_at(program, strcspn(program, "*") + !!strchr(program, '*')),
-                         span_of(other), 0))
-            return true;
-    }
-    return !patterns.count;
 }
 
 /* For a binary that has both, OpenShell lets the inspected endpoint decide, and we would not. */
@@ -197,5 +243,7 @@ void openshell_read(struct importer *im)
     }
     for (size_t i = 0; i < all.plain.count; i++)
         add_plain(im, all.enforced, all.plain.items[i]);
+    for (size_t i = 0; i < all.no_encoded_slash.count; i++)
+        drafts_add(im, &im->rules, &all.no_encoded_slash.items[i]);
     note_programs(im);
 }

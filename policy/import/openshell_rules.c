@@ -1,4 +1,5 @@
 /* policy/import/openshell_rules.c: the rules of an OpenShell endpoint that is inspected. */
+#include "policy/content/terms.h"
 #include "policy/glob.h"
 #include "policy/import/formats.h"
 
@@ -255,17 +256,11 @@ static void settle_mcp_session(struct importer *im, struct clause clause)
         drafts_add(im, &im->rules, &clause.draft);
         return;
     }
-    for (const char *const *method =
-             WORDS("initialize", "ping", "tools/list", "logging/setLevel", "server/discover",
-                   "subscriptions/listen", "tasks/get", "tasks/result", "tasks/list",
-                   "tasks/cancel", "notifications/initialized", "notifications/cancelled",
-                   "notifications/progress", "notifications/roots/list_changed");
-         *method; method++)
+    for (const char *const *method = mcp_session_methods; *method; method++)
         if (!lists_method(rules, *method))
             texts_add(im, &unlisted, *method);
     if (unlisted.count)
         add_counter_denial(im, &clause.draft, NULL, mcp_line(im, "methods", unlisted));
-    import_note(im, clause.endpoint, "wider: unknown notifications/* and tasks/* methods pass");
 }
 
 /* ---- `access`, and the protocols ---- */
@@ -356,8 +351,7 @@ static void deny_all_graphql(struct importer *im, struct clause clause)
 {
     clause.draft.denies = true;
     read_path(im, &clause, "");
-    add_counter_denial(im, &clause.draft, NULL,
-                       "graphql: {operations: [query, mutation, subscription]}");
+    add_counter_denial(im, &clause.draft, NULL, OPENSHELL_ALL_GRAPHQL);
 }
 
 void openshell_read_rules(struct importer *im, const struct yaml_node *endpoint,
@@ -374,12 +368,12 @@ void openshell_read_rules(struct importer *im, const struct yaml_node *endpoint,
 
         size_t before = im->rules.count;
 
+        if (it->read == read_websocket)
+            draft_widens(im, &clause.draft, "a plain GET passes here wherever an upgrade does");
         read_access(im, it, clause);
         read_list(im, it, clause, false);
         if (it->read == read_graphql && im->rules.count == before)
             deny_all_graphql(im, clause);
-        if (it->read == read_websocket)
-            import_note(im, endpoint, "wider: a plain GET passes wherever an upgrade does");
         if (it->read == read_mcp)
             settle_mcp_session(im, clause);
         read_list(im, it, clause, true);

@@ -59,6 +59,9 @@ def rest(method, path, **more):
 def test_openshells_own_policies_import(home):
     for sample in SAMPLES:
         result = convert(home, sample.read_text())
+        assert "wider:" not in result.stderr
+        home.run("policy", "check", "p.yaml")
+        result = convert(home, sample.read_text(), "--allow-wider")
         assert "left out" not in result.stderr and "\nallow:" in result.stdout
         home.run("policy", "check", "p.yaml")
 
@@ -90,13 +93,47 @@ def test_openshell(home):
         "GET https://api.test/find?tag=v1.2": "allow", "GET https://api.test/find": "deny",
         "GET https://api.test/find?tag=v1.2.3": "deny",
         "PUT https://part.test/v1/a": "allow", "PUT https://part.test/v2/a": "deny",
-        "GET wss://ws.test/talk": "allow", "GET wss://ws.test/listen": STRICTER,
+        "GET wss://ws.test/talk": STRICTER, "GET wss://ws.test/listen": STRICTER,
         "GET https://a.one.test/": "allow", "GET https://a.b.one.test/": "deny",
         "GET https://a.b.deep.test:8443/": "allow", "GET https://deep.test/": "deny",
         "GET https://new.test/": "deny",
         "CONNECT db.test:6379": "allow", "CONNECT db.test:6380": "deny"})
     for named in ("only audits ro.test", "/file?", "only_on_sundays", "left out api.test:443"):
         assert named in result.stderr
+
+
+def test_openshell_is_widened_only_on_request(home):
+    def graphql(host, field, **more):
+        return {"host": host, "protocol": "graphql", **more,
+                "rules": [{"allow": {"operation_type": "query", "fields": [field]}}]}
+
+    source = openshell(
+        {"host": "inner.test", "allowed_ips": ["10.0.0.0/8"]},
+        {"host": "ws.test", "protocol": "websocket", "rules": [
+            rest("GET", "/talk"), rest("WEBSOCKET_TEXT", "/talk"), rest("GET", "/listen")]},
+        graphql("both.test", "a"), graphql("both.test", "b"),
+        graphql("apart.test", "a", path="/a"), graphql("apart.test", "b", path="/b"))
+
+    def verdicts():
+        return [allowed(home, f"GET {url}") for url in (
+            "https://inner.test/", "https://ws.test/talk", "https://both.test/?query=%7Ba%7D",
+            "https://apart.test/a?query=%7Ba%7D", "wss://ws.test/listen")]
+
+    notes = convert(home, source).stderr
+    assert verdicts() == [False, False, False, True, False]
+    assert "wider:" not in notes and "--allow-wider keeps it" in notes
+    assert convert(home, source, "--allow-wider").stderr.count("wider:") == 3
+    assert verdicts() == [True, True, True, True, False]
+
+
+def test_openshell_refuses_an_encoded_slash_unless_told(home):
+    full = {"protocol": "rest", "access": "full"}
+    result = convert(home, openshell({"host": "a.test", **full}, {"host": "plain.test"},
+                                     {"host": "b.test", "allow_encoded_slash": True, **full}))
+
+    decides(home, result, {
+        "GET https://a.test/x/a%2fb/c": "deny", "GET https://a.test/a%20b/c": "allow",
+        "GET https://b.test/@a%2Fb": "allow", "GET https://plain.test/@a%2Fb": "allow"})
 
 
 def test_openshell_binaries(home):
@@ -130,6 +167,8 @@ def test_openshell_rules_on_bodies(home):
 
     table = [("mcp.test/mcp", call("initialize"), True),
              ("mcp.test/mcp", call("tools/list"), False),
+             ("mcp.test/mcp", call("tasks/delete"), False),
+             ("mcp.test/mcp", call("notifications/anything"), False),
              ("mcp.test/mcp", call("tools/call", name="read_file"), True),
              ("mcp.test/mcp", call("tools/call", name="read_secret"), False),
              ("mcp.test/mcp", call("tools/call", name="write"), False),
@@ -266,6 +305,14 @@ transforms:
         "GET https://judged.test/": "allow", "POST https://judged.test/": "deny",
         "GET http://8.8.4.4/": "allow", "GET http://8.8.8.8/": "deny"})
     assert "--auth header:X-Api-Key --env API_KEY" in result.stderr
+
+
+def test_iron_proxy_judges_across_dots(home):
+    result = convert(home, {"transforms": [
+        {"name": "allowlist", "config": {"domains": ["*.a.test"]}},
+        {"name": "judge", "config": {"rules": [{"host": "*api.a.test", "methods": ["POST"]}]}}]})
+
+    decides(home, result, {"POST https://eu.api.a.test/": "deny", "GET https://x.a.test/": "allow"})
 
 
 def test_iron_proxy_needs_every_allowlist_to_agree(home):
