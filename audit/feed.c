@@ -1,6 +1,7 @@
 #include "audit/feed.h"
 
 #include "audit/events.h"
+#include "audit/tally.h"
 #include "audit/traffic.h"
 
 #include <inttypes.h>
@@ -49,8 +50,9 @@ static const struct recorded *find_recorded(const struct feed *feed, const struc
     return feed->recorded ? table_get(feed->recorded, span_of(request_id_text(id, uid))) : NULL;
 }
 
-static void tell_of_denial(const struct feed *feed, const struct entry *entry)
+static void tell_of_end(const struct feed *feed, const struct entry *entry)
 {
+    tally_entry(feed->tally, entry);
     if (entry->end.denied && feed->on_denial)
         feed->on_denial(feed->context, &entry->begin, &entry->end);
 }
@@ -83,7 +85,7 @@ static void record_begin(struct feed *feed, struct begin *begin, struct span end
     else
         entry.end.reason = SPAN("interrupted");
     traffic_record(feed->chain, &entry);
-    tell_of_denial(feed, &entry);
+    tell_of_end(feed, &entry);
     link_remove(&begin->link);
     feed->begin_bytes -= sizeof *begin + begin->len;
     free(begin);
@@ -104,7 +106,7 @@ static bool take_entry(struct feed *feed, const struct entry *entry, struct span
     case FRAME_WHOLE:
         if (!flood_absorb(&feed->flood, entry, frame))
             traffic_record(feed->chain, entry);
-        tell_of_denial(feed, entry);
+        tell_of_end(feed, entry);
         break;
     case FRAME_UNLOGGED:
         events_note(feed->chain, &(struct note){.kind = NOTE_UNLOGGED,

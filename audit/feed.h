@@ -20,6 +20,7 @@ struct feed {
     struct chain *chain;
     audit_denial_fn *on_denial;
     void *context;
+    struct tally *tally; /* optional */
     /* Optional. Called between entries, where every feed can be bookmarked, so that one long drain
      * can fill several segments. */
     bool (*between_entries)(struct feed *feed, struct error *err);

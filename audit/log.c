@@ -3,6 +3,7 @@
 #include "audit/feed.h"
 #include "audit/recover.h"
 #include "audit/retention.h"
+#include "audit/tally.h"
 #include "base/clock.h"
 #include "base/say.h"
 
@@ -26,6 +27,7 @@ struct audit_log {
     struct retention retention;
     audit_denial_fn *on_denial;
     void *context;
+    struct tally *tally;
 
     struct link feeds;
     uint64_t workers;
@@ -134,6 +136,22 @@ void audit_log_retain(struct audit_log *log, uint64_t retain_bytes, uint64_t ret
     log->retention_due_ms = 0;
 }
 
+void audit_log_tally(struct audit_log *log, struct tally *tally)
+{
+    log->tally = tally;
+    for (struct link *link = log->feeds.next; link != &log->feeds; link = link->next)
+        CONTAINER_OF(link, struct audit_feed, link)->feed.tally = tally;
+}
+
+size_t audit_log_open_entries(const struct audit_log *log)
+{
+    size_t count = 0;
+
+    for (struct link *link = log->feeds.next; link != &log->feeds; link = link->next)
+        count += CONTAINER_OF(link, struct audit_feed, link)->feed.begins_by_id.count;
+    return count;
+}
+
 typedef bool feed_step(struct audit_feed *feed, struct error *err);
 
 /* The step may free its feed. */
@@ -235,6 +253,7 @@ bool audit_log_event(struct audit_log *log, const struct audit_event *event, str
 {
     bool drained = each_feed(log, catch_up, err);
 
+    tally_event(log->tally, event);
     /* On a full disk the event waits in memory, within a limit that records leave room under. */
     if (buffer_len(&log->chain.out) < BUFFER_DEFAULT_LIMIT / 4)
         events_record(&log->chain, event);
@@ -310,6 +329,7 @@ struct audit_feed *audit_feed_open(struct audit_log *log, int *fd, struct error 
     feed_init(&feed->feed, &log->chain, log->workers++);
     feed->feed.on_denial = log->on_denial;
     feed->feed.context = log->context;
+    feed->feed.tally = log->tally;
     feed->feed.between_entries = rotate_if_full;
     list_append(&log->feeds, &feed->link);
     if (audit_feed_next_journal(feed, fd, err))

@@ -61,6 +61,7 @@ struct audit_event {
 
 struct audit_log;
 struct audit_feed;
+struct tally;
 
 /* Finishes the chains of keepers that died, then starts a chain. The time taken does not depend on
  * how many finished chains there are. NULL on failure: start nothing. */
@@ -75,6 +76,12 @@ bool audit_log_tick(struct audit_log *log, struct error *err);
 
 /* Takes the limits of a reloaded config. */
 void audit_log_retain(struct audit_log *log, uint64_t retain_bytes, uint64_t retain_ms);
+
+/* Counts every entry and event from now on in `tally`, which is borrowed; NULL stops that. */
+void audit_log_tally(struct audit_log *log, struct tally *tally);
+
+/* How many entries have begun and not ended, as far as the feeds are drained. */
+size_t audit_log_open_entries(const struct audit_log *log);
 
 /* Closes the feeds that are left, seals the chain and frees the log, also on failure: the next
  * audit_log_open then finishes the job. The workers must have exited. Accepts NULL. */

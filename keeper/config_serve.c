@@ -7,9 +7,13 @@
 #include <stdlib.h>
 
 static const char *const service_names[] = {
-    [SERVICE_PROXY] = "proxy",     [SERVICE_TRANSPARENT] = "transparent", [SERVICE_DNS] = "dns",
-    [SERVICE_GATEWAY] = "gateway", [SERVICE_GATEWAY_TLS] = NULL, /* a form of `gateway`, not a key
-                                                                  */
+    [SERVICE_PROXY] = "proxy",
+    [SERVICE_TRANSPARENT] = "transparent",
+    [SERVICE_DNS] = "dns",
+    [SERVICE_METRICS] = "metrics",
+    [SERVICE_GATEWAY] = "gateway",
+    [SERVICE_GATEWAY_TLS] = NULL, /* a form of `gateway`, not a key
+                                   */
 };
 
 bool config_parse_endpoint(const char *text, struct endpoint *endpoint, bool *has_port)
@@ -147,7 +151,7 @@ bool config_read_listen(struct config_reader *reader, const struct yaml_node *no
 {
     struct config *config = reader->config;
 
-    if (node && !yaml_check_keys(node, "listen", service_names, WORDS("metrics"), reader->err))
+    if (node && !yaml_check_keys(node, "listen", service_names, NULL, reader->err))
         return false;
     config->listen = arena_alloc(reader->arena, CONFIG_MAX_LISTEN, sizeof *config->listen);
     if (!yaml_get(node, "proxy") && !read_address(reader, NULL, SERVICE_PROXY))

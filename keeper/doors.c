@@ -21,6 +21,7 @@ static const struct {
     {SERVICE_TRANSPARENT, LISTENER_TRANSPARENT, "transparent"},
     {SERVICE_GATEWAY, LISTENER_GATEWAY, "gateway"},
     {SERVICE_GATEWAY_TLS, LISTENER_GATEWAY_TLS, "TLS gateway"},
+    {SERVICE_METRICS, LISTENER_METRICS, "metrics"},
     {SERVICE_DNS, LISTENER_DNS_TCP, "dns"},
     {SERVICE_DNS, LISTENER_DNS_UDP, NULL}, /* on the port that TCP got, and announced with it */
 };
@@ -223,6 +224,8 @@ bool doors_prepare(struct doors *doors, const struct listen_address *addresses, 
 void doors_send_change(const struct doors *doors, struct channel *channel)
 {
     for (struct door *door = NULL; (door = doors_next(doors, door));) {
+        if (!door_is_for_workers(door))
+            continue;
         if (door->is_new)
             send_listener(channel, &door->message, door->fd);
         else if (!door->is_wanted)

@@ -20,6 +20,11 @@ struct doors {
     uint32_t last_id;
 };
 
+static inline bool door_is_for_workers(const struct door *door)
+{
+    return door->message.kind != LISTENER_METRICS;
+}
+
 void doors_init(struct doors *doors);
 void doors_close(struct doors *doors);
 

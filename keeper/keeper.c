@@ -9,6 +9,7 @@
 #include "keeper/attachments.h"
 #include "keeper/lease.h"
 #include "keeper/machine.h"
+#include "keeper/metrics.h"
 #include "keeper/process.h"
 #include "keeper/roster_changes.h"
 #include "keeper/sinks.h"
@@ -56,7 +57,8 @@ static void brief(void *arg, struct channel *channel, int journal)
     for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
         roster_send(keeper->roster, entry, keeper->context->config, channel);
     for (const struct door *door = NULL; (door = doors_next(&keeper->doors, door));)
-        send_listener(channel, &door->message, door->fd);
+        if (door_is_for_workers(door))
+            send_listener(channel, &door->message, door->fd);
 }
 
 /* Any name gets a leaf, since a refusal has to be readable too. The name is all that the worker
@@ -126,6 +128,7 @@ static void on_tick(evutil_socket_t fd, short what, void *arg)
     supervisor_tick(keeper->supervisor);
     tend_log(keeper);
     follow_resolvers(keeper);
+    metrics_tend(keeper);
     if (keeper->admin)
         admin_tick(keeper->admin);
     if (clock_steady_ms() >= keeper->next_ca_check_ms) {
@@ -302,6 +305,7 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     attach_socket_close(keeper->attach_socket);
     attachments_free(keeper->attachments);
     keeper->attachments = NULL; /* a sandbox may still expire during the drain */
+    metrics_stop(keeper);
     doors_close(&keeper->doors);
     changes_stop(keeper);
     if (keeper->supervisor)
@@ -361,6 +365,7 @@ bool keeper_wait_ready(struct keeper *keeper, struct error *err)
     struct readiness readiness = {.waiter.done = on_ready, .err = err};
 
     doors_commit(&keeper->doors);
+    metrics_tend(keeper);
     supervisor_sync(keeper->supervisor, &readiness.waiter);
     while (!readiness.known) {
         if (event_base_loop(keeper->options.events, EVLOOP_ONCE) != 0) {

@@ -109,6 +109,7 @@ enum listener_kind {
     LISTENER_GATEWAY_TLS,
     LISTENER_DNS_UDP,
     LISTENER_DNS_TCP,
+    LISTENER_METRICS, /* never sent to a worker: see keeper/metrics.h */
     /* No listener, but the socket to ask a namespace's finder on (capture/finder.h). Removing it
      * ends the connections from that namespace. */
     LISTENER_LOOKUP,

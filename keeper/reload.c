@@ -3,6 +3,7 @@
 #include "base/say.h"
 #include "keeper/admin_calls.h"
 #include "keeper/attachments.h"
+#include "keeper/metrics.h"
 #include "keeper/roster_changes.h"
 #include "keeper/roster_store.h"
 #include "keeper/sinks.h"
@@ -218,6 +219,7 @@ static void commit(struct keeper *keeper, struct change *change)
     for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
         send_change(keeper, change, channel);
     doors_commit(&keeper->doors);
+    metrics_tend(keeper);
     attachments_prune(keeper->attachments);
 }
 

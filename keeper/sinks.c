@@ -1,6 +1,7 @@
 #include "keeper/sinks.h"
 
 #include "audit/cursor.h"
+#include "audit/tally.h"
 #include "base/clock.h"
 #include "base/say.h"
 #include "base/text.h"
@@ -25,6 +26,26 @@ enum {
     EXIT_GRACE_MS = 200,
 };
 
+enum figure {
+    FIGURE_UP,
+    FIGURE_BYTES,
+    FIGURE_FAILURES,
+    FIGURE_GAPS,
+    FIGURE_CAUGHT_UP,
+    FIGURE_COUNT,
+};
+
+static const struct {
+    const char *name, *type, *help;
+} figures[FIGURE_COUNT] = {
+    [FIGURE_UP] = {"sink_up", "gauge", "Whether the last batch was delivered."},
+    [FIGURE_BYTES] = {"sink_bytes_total", "counter", "Bytes of records that were delivered."},
+    [FIGURE_FAILURES] = {"sink_failures_total", "counter", "Tries that failed."},
+    [FIGURE_GAPS] = {"sink_gaps_total", "counter", "Runs of records that were deleted unsent."},
+    [FIGURE_CAUGHT_UP] = {"sink_caught_up_time_seconds", "gauge",
+                          "When it last had all that there was, in Unix time."},
+};
+
 struct sink {
     struct sinks *all;
     size_t number;         /* in the config, which a reload replaces */
@@ -35,6 +56,7 @@ struct sink {
     size_t in_flight;  /* bytes with the courier */
     uint64_t retry_ms; /* 0 unless the last try failed */
     int64_t save_due_ms;
+    uint64_t figures[FIGURE_COUNT];
 };
 
 struct sinks {
@@ -98,6 +120,8 @@ static void retry_later(struct sink *sink, const char *why)
     if (!sink->retry_ms && may_speak(sink))
         say_warning("the sink %s is failing, and its records wait on disk: %s", spec_of(sink)->name,
                     why);
+    sink->figures[FIGURE_UP] = 0;
+    sink->figures[FIGURE_FAILURES]++;
     sink->in_flight = 0;
     sink->retry_ms = sink->retry_ms ? size_min(2 * sink->retry_ms, LONGEST_RETRY_MS) : POLL_MS;
     come_back(sink, sink->retry_ms);
@@ -115,6 +139,7 @@ static void on_gap(void *context, const char *chain, uint64_t first, uint64_t co
     struct audit_options options = context_audit_options(keeper->context);
     struct error ignored;
 
+    sink->figures[FIGURE_GAPS]++;
     if (may_speak(sink))
         say_warning("the sink %s fell behind retention: %s", event.name, detail);
     if (sink->all->mode == SINKS_FLUSHING)
@@ -125,6 +150,13 @@ static void on_gap(void *context, const char *chain, uint64_t first, uint64_t co
     free(end);
 }
 
+static void rest(struct sink *sink)
+{
+    if (sink->cursor)
+        sink->figures[FIGURE_CAUGHT_UP] = (uint64_t)clock_wall_ms() / 1000;
+    come_back(sink, POLL_MS);
+}
+
 static void on_delivered(struct sink *sink)
 {
     bool has_more = sink->in_flight >= sink->batch_bytes;
@@ -132,9 +164,14 @@ static void on_delivered(struct sink *sink)
     if (sink->retry_ms && may_speak(sink))
         say("the sink %s works again", spec_of(sink)->name);
     cursor_commit(sink->cursor);
+    sink->figures[FIGURE_UP] = 1;
+    sink->figures[FIGURE_BYTES] += sink->in_flight;
     sink->in_flight = 0;
     sink->retry_ms = 0;
-    come_back(sink, has_more ? 0 : POLL_MS);
+    if (has_more)
+        come_back(sink, 0);
+    else
+        rest(sink);
 }
 
 static bool on_answer(void *arg, struct message *message, struct error *err)
@@ -234,7 +271,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
     if (!ok || (buffer_len(&records) && !send_batch(sink, buffer_span(&records), &err)))
         retry_later(sink, err.message);
     else if (!sink->in_flight)
-        come_back(sink, POLL_MS);
+        rest(sink);
     buffer_free(&records);
 }
 
@@ -298,6 +335,17 @@ struct sinks *sinks_reload(struct sinks *sinks, struct keeper *keeper, const str
             come_back(sink, 0);
     }
     return sinks;
+}
+
+void sinks_write_metrics(const struct sinks *sinks, struct buffer *out)
+{
+    for (size_t figure = 0; sinks && figure < FIGURE_COUNT; figure++) {
+        tally_describe(out, figures[figure].name, figures[figure].type, figures[figure].help);
+        for (const struct sink *sink = sinks->items; sink < sinks->items + sinks->count; sink++)
+            if (sink->cursor || sink->retry_ms)
+                buffer_printf(out, "keysluice_%s{sink=\"%s\"} %" PRIu64 "\n", figures[figure].name,
+                              spec_of(sink)->name, sink->figures[figure]);
+    }
 }
 
 static bool is_busy(const struct sink *sink)

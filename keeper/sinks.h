@@ -5,6 +5,7 @@
 #pragma once
 
 #include "audit/sink.h"
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/secret.h"
 
@@ -23,6 +24,9 @@ struct sinks *sinks_start(struct keeper *keeper);
 
 /* After the keeper's config has replaced `old`. Returns what takes the place of `sinks`. */
 struct sinks *sinks_reload(struct sinks *sinks, struct keeper *keeper, const struct config *old);
+
+/* In Prometheus' text format. */
+void sinks_write_metrics(const struct sinks *sinks, struct buffer *out);
 
 /* Runs the loop for a moment, for the batches that are on their way, and frees `sinks`. */
 void sinks_stop(struct sinks *sinks);

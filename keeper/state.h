@@ -27,6 +27,7 @@ struct keeper {
 
     struct audit_log *log;
     struct sinks *sinks;
+    struct metrics *metrics; /* NULL without such a listener */
     struct machine *machine;
     struct supervisor *supervisor;
     int slates; /* see process_make_slates */
