@@ -35,6 +35,10 @@ static const struct event_type {
                               "revoked the tokens of"},
     [AUDIT_ATTACH] = {"attach", OCSF_ENTITY, 3, "Update", "Sandbox", "attached a namespace to"},
     [AUDIT_DETACH] = {"detach", OCSF_ENTITY, 3, "Update", "Sandbox", "detached a namespace from"},
+    [AUDIT_APPROVAL_GRANT] = {"approval-grant", OCSF_ENTITY, 3, "Update", "Approval", "approved"},
+    [AUDIT_APPROVAL_DENY] = {"approval-deny", OCSF_ENTITY, 3, "Update", "Approval", "denied"},
+    [AUDIT_APPROVAL_FORGET] = {"approval-forget", OCSF_ENTITY, 4, "Delete", "Approval",
+                               "forgot the approval of"},
     [AUDIT_VAULT_CHANGE] = {"vault-change", OCSF_ENTITY, 3, "Update", "Vault", "vault"},
     [AUDIT_CA_CHANGE] = {"ca-change", OCSF_ENTITY, 3, "Update", "Certificate authority", "ca"},
 };

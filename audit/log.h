@@ -47,6 +47,9 @@ enum audit_event_kind {
     AUDIT_SANDBOX_ROTATE,
     AUDIT_ATTACH, /* name: the sandbox; detail: the namespace */
     AUDIT_DETACH,
+    AUDIT_APPROVAL_GRANT, /* name: the method and URL; detail: the answer */
+    AUDIT_APPROVAL_DENY,
+    AUDIT_APPROVAL_FORGET,
     AUDIT_VAULT_CHANGE, /* name: "passphrase", "rekey", "import" or "export" */
     AUDIT_CA_CHANGE,    /* name: "rotate" or "import" */
 };

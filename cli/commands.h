@@ -10,6 +10,7 @@
     X(attach)                                                                                      \
     X(env)                                                                                         \
     X(reload)                                                                                      \
+    X(approve)                                                                                     \
     X(secret)                                                                                      \
     X(vault)                                                                                       \
     X(ca)                                                                                          \

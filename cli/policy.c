@@ -9,7 +9,7 @@
 
 const char *verdict_name(enum verdict verdict)
 {
-    return verdict == VERDICT_ALLOW ? "allow" : "deny";
+    return verdict == VERDICT_ALLOW ? "allow" : verdict == VERDICT_ASK ? "ask" : "deny";
 }
 
 void add_json_or_null(struct buffer *out, const char *text)

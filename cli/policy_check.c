@@ -43,7 +43,7 @@ static void add_outcome(struct buffer *out, enum verdict verdict, const char *re
                         const char *credential)
 {
     buffer_add_string(out, verdict_name(verdict));
-    if (reason && verdict != VERDICT_ALLOW)
+    if (reason && verdict == VERDICT_DENY)
         buffer_printf(out, " (%s)", reason);
     if (credential)
         buffer_printf(out, " with credential %s", credential);

@@ -118,7 +118,7 @@ static void add_rows(struct buffer *out, const struct request *request,
     char text[REFUSAL_TEXT_SIZE];
 
     add_row(out, "verdict:", verdict_name(decision->verdict));
-    if (decision->verdict != VERDICT_ALLOW) {
+    if (decision->verdict == VERDICT_DENY) {
         add_row(out, "reason:", reason_name(decision->reason));
         add_row(out, "rule:", decision->rule);
         add_row(out, "detail:", policy_detail(request, decision, text));

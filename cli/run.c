@@ -136,6 +136,7 @@ static bool start_keeper(struct run *run, struct error *err)
         .events = run->events,
         .context = &run->context,
         .run_name = run->options.name,
+        .no_ask = args_has(run->args, "no-ask"),
         .on_denial = on_denial,
         .arg = run,
     };
@@ -225,6 +226,7 @@ static const struct flag run_flags[] = {
     {"publish", "[HOSTPORT:]PORT", "open a server inside on the host's loopback", true},
     {"host-port", "PORT", "make the host's localhost:PORT reachable inside", true},
     {"suggest", "FILE", "write rules that would allow what was denied, for review", false},
+    {"no-ask", NULL, "deny what the policy would hold for approval", false},
     {"fail-on-denial", NULL, "exit with 1 instead of 0 if anything was denied", false},
     {0},
 };

@@ -24,6 +24,41 @@ paths:
               schema: {type: object, required: [reloaded], properties: {reloaded: {const: true}}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/approvals:
+    get:
+      operationId: listApprovals
+      summary: List the requests that are held for approval, oldest first
+      responses:
+        "200":
+          description: What this keysluice holds
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Approval"}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/approvals/{id}:
+    parameters: [{name: id, in: path, required: true, schema: {type: string}}]
+    get:
+      operationId: getApproval
+      summary: Show a held request; 404 once it is no longer held
+      responses:
+        "200": {$ref: "#/components/responses/Approval"}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: answerApproval
+      summary: Answer it; 422 for a lasting answer to one that is not `exact`
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [answer]
+              properties: {answer: {$ref: "#/components/schemas/Answer"}}
+      responses:
+        "200": {$ref: "#/components/responses/Approval"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/sandboxes:
     get:
       operationId: listSandboxes
@@ -161,6 +196,11 @@ components:
     Name: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
 
   responses:
+    Approval:
+      description: The held request
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Approval"}
     Sandbox:
       description: The sandbox
       content:
@@ -183,6 +223,35 @@ components:
               located: {description: "`detail` starts with FILE:LINE:COLUMN", const: true}
 
   schemas:
+    Answer: {enum: [once, while-running, always, deny]}
+    Approval:
+      description: >
+        Identical requests that wait together. The texts come from a sandbox. Control characters and
+        bytes that are not UTF-8 are written as \xNN; escape them further for HTML or a shell.
+      type: object
+      additionalProperties: false
+      required: [id, sandbox, method, url, url_cut, host, port, about, body, body_size, body_cut,
+                 exact, credential, program, rule, waiting, time, expires]
+      properties:
+        id: {type: string}
+        sandbox: {description: NAME or NAME/INSTANCE, type: string}
+        method: {description: CONNECT for a relay, type: string}
+        url: {description: "With its query; tcp:// or tls:// for a relay", type: string}
+        url_cut: {type: boolean}
+        host: {type: string}
+        port: {type: integer}
+        about: {description: "The ref, tool, field or method override", type: [string, "null"]}
+        body: {description: Its start, type: [string, "null"]}
+        body_size: {description: The decoded bytes that were seen, type: integer}
+        body_cut: {type: boolean}
+        exact: {description: The body was seen whole, type: boolean}
+        credential: {type: [string, "null"]}
+        program: {type: [string, "null"]}
+        rule: {type: [string, "null"]}
+        waiting: {description: How many requests, type: integer}
+        time: {description: "When the first came, in milliseconds since 1970", type: integer}
+        expires: {description: When the first is denied, type: integer}
+        answer: {$ref: "#/components/schemas/Answer"}
     Name: {type: string, pattern: "^[a-z0-9][a-z0-9._-]{0,62}$"}
     Ttl:
       description: A duration from now, such as 90s, 2h or 7d, at most 3650d; null for no end

@@ -32,6 +32,7 @@ struct admin_route {
 };
 
 #define ADMIN_ROUTE_TABLES(X)                                                                      \
+    X(approval)                                                                                    \
     X(reload)                                                                                      \
     X(sandbox)
 

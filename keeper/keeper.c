@@ -218,6 +218,7 @@ static bool start_workers(struct keeper *keeper, struct error *err)
         .log = keeper->log,
         .workers = count_workers(keeper),
         .slates = keeper->slates,
+        .approvals = keeper->approvals,
         .brief = brief,
         .mint = mint,
         .doubt = doubt,
@@ -261,6 +262,7 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
         keeper->first_config = file_hold(keeper->context->config->path);
         keeper->first_roots = file_hold(keeper->context->config->ca_path);
     }
+    keeper->approvals = approvals_new(keeper);
     doors_init(&keeper->doors);
     keeper->attachments = attachments_new(keeper);
     if (!load_state(keeper, err) || !open_log(keeper, err) || !start_workers(keeper, err)) {
@@ -317,6 +319,7 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     sinks_stop(keeper->sinks);
     supervisor_free(keeper->supervisor);
     keeper->supervisor = NULL;
+    approvals_free(keeper->approvals);
     event_del(keeper->tick);
     machine_free(keeper->machine);
     roster_free(keeper->roster);

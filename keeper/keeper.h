@@ -20,6 +20,7 @@ struct keeper_options {
     struct event_base *events;
     struct context *context; /* unlocked, and borrowed until keeper_stop */
     const char *run_name;    /* `run`: its sandbox, for the log's start and stop records */
+    bool no_ask;             /* `run`: refuse what would be held for approval */
     const struct listen_address *listen; /* the daemon: --listen, borrowed; else NULL */
     size_t listen_count;
     const struct sandbox_spec *sandbox; /* the daemon: the one of its flags, if any */

@@ -40,4 +40,5 @@ unit_tests += \
 	tests/unit/confine_test \
 	tests/unit/supervisor_test
 
+include keeper/approvals.mk
 include keeper/fleet.mk

@@ -18,7 +18,7 @@ enum {
     WORKER_CHANNEL_FD = 3,
     MESSAGE_MAX_TO_WORKER = 48 << 20,
     SLATE_SIZE = 512 << 20, /* a sandbox's stretch of the slates starts at its id times this */
-    MESSAGE_MAX_TO_KEEPER = 512,
+    MESSAGE_MAX_TO_KEEPER = 8 << 10,
 };
 
 enum message_type {
@@ -32,14 +32,17 @@ enum message_type {
     MESSAGE_LISTENER,
     MESSAGE_LISTENER_REMOVE, /* number: its id. Connections that it accepted go on */
     MESSAGE_LEAF,
-    MESSAGE_LEASE, /* a lease_message, for every key that has its id */
-    MESSAGE_SYNC,  /* number: to send back in SYNCED, now that all before it is applied */
-    MESSAGE_STOP,  /* number: close the listeners, drain for at most this many ms, exit with 0 */
+    MESSAGE_LEASE,  /* a lease_message, for every key that has its id */
+    MESSAGE_RULING, /* see keeper/question.h, as for ASK and WITHDRAW */
+    MESSAGE_SYNC,   /* number: to send back in SYNCED, now that all before it is applied */
+    MESSAGE_STOP,   /* number: close the listeners, drain for at most this many ms, exit with 0 */
 
     /* To the keeper, which kills a worker that sends anything else. */
-    MESSAGE_SYNCED,          /* number */
-    MESSAGE_LEAF_REQUEST,    /* answered by exactly one LEAF */
-    MESSAGE_LEASE_REFUSED,   /* number: a lease whose token got a 401 */
+    MESSAGE_SYNCED,        /* number */
+    MESSAGE_LEAF_REQUEST,  /* answered by exactly one LEAF */
+    MESSAGE_LEASE_REFUSED, /* number: a lease whose token got a 401 */
+    MESSAGE_ASK,
+    MESSAGE_WITHDRAW,        /* number: the serial of an ASK */
     MESSAGE_JOURNAL_WRITTEN, /* no body */
 };
 

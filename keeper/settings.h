@@ -24,6 +24,8 @@ enum limit_unit {
     X(rule_body_size, LIMIT_BYTES, "4MiB", "1KiB", "32MiB")                                        \
     X(model_body_size, LIMIT_BYTES, "32MiB", "1KiB", "56MiB")                                      \
     X(held_size, LIMIT_BYTES, "256MiB", "1KiB", "64GiB")                                           \
+    X(ask_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                                \
+    X(asks, LIMIT_COUNT, "64", "1", "1024")                                                        \
     X(half_close_timeout, LIMIT_TIME, "2m", "10ms", "7d")                                          \
     X(token_timeout, LIMIT_TIME, "30s", "10ms", "10m")                                             \
     X(pool_idle_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                          \

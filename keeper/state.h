@@ -31,6 +31,7 @@ struct keeper {
     struct machine *machine;
     struct supervisor *supervisor;
     int slates; /* see process_make_slates */
+    struct approvals *approvals;
     struct admin *admin;
     struct event *tick;
 

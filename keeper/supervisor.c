@@ -132,6 +132,14 @@ static bool on_lease_refused(struct post *post, const struct message *message, s
     return true;
 }
 
+static bool on_question(struct post *post, const struct message *message, struct error *err)
+{
+    struct approvals *approvals = post->supervisor->options.approvals;
+
+    return approvals ? approvals_hear(approvals, post->channel, message, err)
+                     : fail(err, "it sent a question that nobody takes");
+}
+
 /* All that a worker may ask. */
 static const struct {
     enum message_type type;
@@ -140,6 +148,8 @@ static const struct {
     {MESSAGE_SYNCED, on_synced},
     {MESSAGE_LEAF_REQUEST, on_leaf_request},
     {MESSAGE_LEASE_REFUSED, on_lease_refused},
+    {MESSAGE_ASK, on_question},
+    {MESSAGE_WITHDRAW, on_question},
     {MESSAGE_JOURNAL_WRITTEN, on_journal_written},
 };
 
@@ -157,6 +167,8 @@ static bool vacate(struct post *post, int grace_ms, char how[PROCESS_END_TEXT_SI
     bool clean = process_reap(post->pid, grace_ms, how);
     struct error err = {0};
 
+    if (post->supervisor->options.approvals)
+        approvals_lose(post->supervisor->options.approvals, post->channel);
     channel_free(post->channel);
     if (post->feed && !audit_feed_close(post->feed, &err))
         say_warning("%s", err.message);

@@ -6,6 +6,7 @@
 
 #include "audit/log.h"
 #include "base/list.h"
+#include "keeper/approvals.h"
 #include "keeper/messages.h"
 
 struct supervisor_options {
@@ -20,6 +21,7 @@ struct supervisor_options {
     void (*mint)(void *arg, struct channel *channel, const struct host *host);
     /* Hears that a lease's token was refused. */
     void (*doubt)(void *arg, uint64_t lease);
+    struct approvals *approvals; /* borrowed; with NULL a question is an offence */
     void *arg;
 };
 

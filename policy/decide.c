@@ -25,9 +25,53 @@ static struct decision denial_about(enum reason reason, const struct rule *rule,
     return decision;
 }
 
+/* What `unlisted: ask` stands for. It has no credential and grants no address. */
+static const struct rule unlisted = {.name = "unlisted", .denies = true, .asks = true};
+
+static void fall_back_on_asking(struct reading *reading)
+{
+    if (reading->allow || !reading->trial->policy->asks_unlisted)
+        return;
+    reading->allow = &unlisted;
+    if (!reading->ask)
+        reading->ask = &unlisted;
+}
+
+static void note_question(const struct reading *reading)
+{
+    struct trial *trial = reading->trial;
+    const struct rule *reader = reading->ask;
+
+    if (!reader->terms && reading->traffic)
+        reader = reading->traffic->claimant;
+    trial->ask = reading->ask;
+    if (reader && reader->terms) {
+        trial->asked_act = reading->act;
+        trial->asked_dialect = reader->terms->dialect;
+    }
+}
+
+/* All that is weighed counts an ask rule as allowing. This has the last word. */
+static struct decision subject_to_approval(const struct trial *trial, struct decision decision)
+{
+    if (!trial->ask || decision.verdict != VERDICT_ALLOW)
+        return decision;
+    decision.rule = trial->ask->name;
+    if (trial->request->approved)
+        return decision;
+    decision.verdict = VERDICT_ASK;
+    decision.reason = REASON_NOT_APPROVED;
+    decision.unlisted = trial->ask == &unlisted;
+    decision.act = trial->asked_act;
+    decision.dialect = trial->asked_dialect;
+    return decision;
+}
+
 static struct decision permission(const struct reading *reading,
                                   const struct credential *credential)
 {
+    if (reading->ask && !reading->trial->ask)
+        note_question(reading);
     reading->trial->address_refused |= !reading->address_granted;
     reading->trial->cookies_refused |= !reading->foreign_allowed;
     return (struct decision){.verdict = VERDICT_ALLOW,
@@ -62,10 +106,11 @@ static struct decision judge_keys(const struct reading *reading)
     return permission(reading, credential);
 }
 
-static struct decision weigh(const struct reading *reading)
+static struct decision weigh(struct reading *reading)
 {
     if (reading->deny)
         return denial(REASON_DENIED_BY_RULE, reading->deny);
+    fall_back_on_asking(reading);
     if (reading->allow)
         return judge_keys(reading);
     return denial(reading->host_allowed ? REASON_REQUEST_NOT_ALLOWED : REASON_HOST_NOT_ALLOWED,
@@ -73,13 +118,15 @@ static struct decision weigh(const struct reading *reading)
 }
 
 /* For one act of a request. A refusal over a key is about the request as a whole. */
-static struct decision weigh_act(const struct reading *reading)
+static struct decision weigh_act(struct reading *reading)
 {
     const struct rule *rule = reading->deny ? reading->deny : reading->traffic->claimant;
     struct decision decision = weigh(reading);
 
     if (reading->allow && !reading->deny)
         return decision;
+    if (!rule)
+        rule = reading->ask;
     decision.act = reading->act;
     decision.dialect = rule->terms->dialect;
     decision.about = trial_credential(reading->trial, rule);
@@ -112,14 +159,16 @@ static struct reading match_act(const struct reading *head, const struct traffic
 }
 
 /* For a request whose head no rule denies. Traffic that the host's rules do not claim can be
- * denied by its acts, but is admitted by its head. */
-static struct decision judge_acts(const struct reading *head)
+ * denied or asked about by its acts, but is otherwise admitted by its head. */
+static struct decision judge_acts(struct reading *head)
 {
     struct traffic all[TRAFFIC_KINDS];
     struct decision decision = {.needs = traffic_survey(head, all)};
-    bool judged = false;
+    bool judged = false, head_counts = false;
 
     for (const struct traffic *traffic = all; traffic < all + TRAFFIC_KINDS; traffic++) {
+        size_t weighed = 0;
+
         for (size_t i = 0; !decision.needs && i < traffic->sense.count; i++) {
             struct reading reading = match_act(head, traffic, &traffic->sense.acts[i]);
 
@@ -127,11 +176,16 @@ static struct decision judge_acts(const struct reading *head)
                 return (struct decision){.reason = REASON_TOO_LARGE, .overworked = true};
             if (reading.deny)
                 return weigh_act(&reading);
-            if (traffic->claimed)
-                decision = judged ? join(decision, weigh_act(&reading)) : weigh_act(&reading);
-            judged |= traffic->claimed;
+            if (!traffic->claimed && !(reading.ask && reading.ask->terms))
+                continue;
+            decision = judged ? join(decision, weigh_act(&reading)) : weigh_act(&reading);
+            judged = true;
+            weighed++;
         }
+        head_counts |= weighed && weighed < traffic->sense.count;
     }
+    if (head_counts)
+        return join(decision, weigh(head));
     return judged || decision.needs ? decision : weigh(head);
 }
 
@@ -210,7 +264,7 @@ static struct decision judge_request(struct trial *trial)
     decision.drop_cookies = trial->guarded && trial->cookies_refused;
     decision.lists_tools =
         trial->has_mcp && (trial->lists_tools || request_is_mcp_session(trial->request));
-    return with_limits(trial, decision);
+    return subject_to_approval(trial, with_limits(trial, decision));
 }
 
 static const struct credential *covering_credential(const struct trial *trial)
@@ -224,14 +278,16 @@ static const struct credential *covering_credential(const struct trial *trial)
     return NULL;
 }
 
-static struct decision judge_relay(struct trial *trial, enum reach protocol)
+static struct decision judge_relay(struct trial *trial, enum reach protocol, bool last_resort)
 {
-    struct reading reading = {.trial = trial, .protocol = protocol};
+    struct reading reading = {.trial = trial, .protocol = protocol, .last_resort = last_resort};
     const struct credential *credential = covering_credential(trial);
 
     trial->limits = (struct rule_limits){0};
     trial->too_many_rates = false;
     trial_match(&reading);
+    if (last_resort)
+        fall_back_on_asking(&reading);
     if (!reading.allow)
         return denial(REASON_HOST_NOT_ALLOWED, NULL);
     if (reading.deny) {
@@ -242,7 +298,29 @@ static struct decision judge_relay(struct trial *trial, enum reach protocol)
     }
     if (credential)
         return denial_about(REASON_REQUEST_NOT_ALLOWED, NULL, credential);
-    return with_limits(trial, permission(&reading, NULL));
+    return subject_to_approval(trial, with_limits(trial, permission(&reading, NULL)));
+}
+
+/* Where only asking is left, and nothing names the protocol: requests are asked about one by one,
+ * and anything else as a relay. */
+static struct decision judge_unclaimed_connection(struct trial *trial)
+{
+    struct reading http = {.trial = trial, .protocol = REACH_HTTP, .last_resort = true};
+
+    trial_match(&http);
+    fall_back_on_asking(&http);
+    if (!http.allow)
+        return denial(REASON_HOST_NOT_ALLOWED, NULL);
+
+    struct decision relay = judge_relay(trial, REACH_TCP, true);
+
+    if (trial->request->opaque)
+        return relay;
+
+    struct decision decision = subject_to_approval(trial, permission(&http, NULL));
+
+    decision.tentative = relay.verdict != VERDICT_DENY;
+    return decision;
 }
 
 /* HTTP comes first, so that no relay goes around a rule that looks inside. */
@@ -254,19 +332,19 @@ static struct decision judge_connection(struct trial *trial)
     if (http.allow && !http.deny)
         return permission(&http, NULL);
     if (!http.allow) {
-        struct decision tcp = judge_relay(trial, REACH_TCP);
+        struct decision tcp = judge_relay(trial, REACH_TCP, false);
 
-        if (tcp.verdict == VERDICT_ALLOW)
+        if (tcp.verdict != VERDICT_DENY)
             return tcp;
 
-        struct decision tls = judge_relay(trial, REACH_TLS);
+        struct decision tls = judge_relay(trial, REACH_TLS, false);
 
         if (tls.reason != REASON_HOST_NOT_ALLOWED)
             return tls;
         if (tcp.reason != REASON_HOST_NOT_ALLOWED)
             return tcp;
     }
-    return denial(http.deny ? REASON_DENIED_BY_RULE : REASON_HOST_NOT_ALLOWED, http.deny);
+    return http.deny ? denial(REASON_DENIED_BY_RULE, http.deny) : judge_unclaimed_connection(trial);
 }
 
 struct decision policy_decide(const struct policy *policy, const struct request *request)
@@ -298,7 +376,13 @@ struct decision policy_reach(const struct policy *policy, const struct host *hos
                              struct span program)
 {
     struct request request = {.host = host, .port = port, .program = program};
-    struct trial trial = trial_open(policy, &request);
+
+    return policy_connect(policy, &request);
+}
+
+struct decision policy_connect(const struct policy *policy, const struct request *request)
+{
+    struct trial trial = trial_open(policy, request);
 
     return judge_connection(&trial);
 }
@@ -316,10 +400,9 @@ bool policy_decide_address(const struct policy *policy, const struct request *re
 {
     enum address_class class = class_of(ip, source);
 
-    if (decision->verdict != VERDICT_ALLOW)
-        return false;
-    if (class == ADDRESS_PUBLIC && !policy->index.denies_ranges)
-        return true;
+    if (decision->verdict == VERDICT_DENY ||
+        (class == ADDRESS_PUBLIC && !policy->index.denies_ranges))
+        return decision->verdict == VERDICT_ALLOW;
 
     struct trial trial = trial_open(policy, request);
 
@@ -327,7 +410,7 @@ bool policy_decide_address(const struct policy *policy, const struct request *re
 
     struct decision again = request->method.len ? judge_request(&trial) : judge_connection(&trial);
 
-    if (again.verdict != VERDICT_ALLOW) {
+    if (again.verdict != VERDICT_ALLOW && again.verdict != decision->verdict) {
         *decision = again;
     } else if (class == ADDRESS_LOCAL || (class == ADDRESS_PRIVATE && trial.address_refused)) {
         *decision = (struct decision){.reason = REASON_NON_PUBLIC_ADDRESS,
@@ -342,7 +425,7 @@ bool policy_decide_address(const struct policy *policy, const struct request *re
 static void note_allowed(void *context, const struct rule *rule, const struct host_pattern *host)
 {
     (void)host;
-    *(bool *)context |= !rule->denies;
+    *(bool *)context |= !rule->denies || rule->asks;
 }
 
 bool policy_knows_host(const struct policy *policy, const struct host *host)

@@ -33,11 +33,15 @@ struct request {
     const struct credential *shown[REQUEST_MAX_SHOWN]; /* placeholders: the policy's own pointers */
     size_t shown_count;
     bool foreign; /* anything that is not one of this sandbox's placeholders */
+
+    bool opaque;   /* a connection that is known to speak neither TLS nor HTTP */
+    bool approved; /* someone said yes, so what would be asked about is allowed */
 };
 
 enum verdict {
     VERDICT_DENY,
-    VERDICT_ALLOW
+    VERDICT_ALLOW,
+    VERDICT_ASK, /* the rest of the decision is what an approval would allow */
 };
 
 /* How the connection to a host and port is handled. */
@@ -67,7 +71,7 @@ struct rule_limits {
 
 struct decision {
     enum verdict verdict;
-    enum reason reason; /* REASON_OK when allowed */
+    enum reason reason; /* REASON_OK when allowed, REASON_NOT_APPROVED when asked about */
     enum reach reach;   /* REACH_DENIED when denied */
     const char *rule;   /* the deciding rule's name; NULL when no rule matched */
 
@@ -80,6 +84,9 @@ struct decision {
     bool drop_cookies;                   /* both ways */
     bool lists_tools;                    /* the response may, so it needs policy_offers_tool() */
     struct rule_limits limits;
+
+    bool unlisted;  /* it is asked about because no rule matched */
+    bool tentative; /* REACH_HTTP, but a relay if the connection turns out to be `opaque` */
 
     /* What a refusal is about, for policy_hint() and policy_detail(). */
     const char *detail; /* its words, from a judge outside policy/ */
@@ -106,6 +113,10 @@ bool policy_offers_tool(const struct policy *policy, const struct request *reque
 struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port,
                              struct span program);
 
+/* The same, for a request with no method. Where the reach is REACH_HTTP, VERDICT_ASK only says that
+ * no request on it will be allowed unasked. */
+struct decision policy_connect(const struct policy *policy, const struct request *request);
+
 enum address_source {
     ADDRESS_RESOLVED, /* from DNS, or the request's own literal */
     ADDRESS_OWN,      /* the same, and one of this machine's own */
@@ -118,7 +129,7 @@ bool policy_decide_address(const struct policy *policy, const struct request *re
                            struct decision *decision, const struct ip *ip,
                            enum address_source source);
 
-/* Whether some allow rule names the host, on any port. */
+/* Whether some allow or ask rule names the host, on any port. */
 bool policy_knows_host(const struct policy *policy, const struct host *host);
 
 /* Whether the host has a credential in this policy, so that `foreign` matters. */

@@ -95,12 +95,13 @@ struct decision example_decide(const struct policy *policy, struct example *exam
     if (example->wanted == REACH_HTTP)
         return decide_request(policy, example);
 
-    struct decision decision =
-        policy_reach(policy, &example->host, example->request.port, example->request.program);
+    example->request.opaque = example->wanted == REACH_TCP;
+
+    struct decision decision = policy_connect(policy, &example->request);
     bool too_narrow = (example->wanted == REACH_TCP && decision.reach != REACH_TCP) ||
                       (example->wanted == REACH_TLS && decision.reach == REACH_HTTP);
 
-    if (decision.verdict == VERDICT_ALLOW && too_narrow)
+    if (decision.verdict != VERDICT_DENY && too_narrow)
         return (struct decision){.reason = REASON_REQUEST_NOT_ALLOWED};
     decision.wanted = example->wanted;
     return decision;
@@ -182,7 +183,7 @@ static bool read_expectation(struct loader *loader, const struct yaml_node *map,
                              struct policy_test *test)
 {
     static const char *const verdicts[] = {
-        [VERDICT_DENY] = "deny", [VERDICT_ALLOW] = "allow", NULL};
+        [VERDICT_DENY] = "deny", [VERDICT_ALLOW] = "allow", [VERDICT_ASK] = "ask", NULL};
     const char *reasons[REASON_COUNT + 1] = {0};
     int verdict = 0, reason = -1;
 

@@ -18,6 +18,7 @@ struct search {
     const struct host *host;            /* either this, */
     const struct host_pattern *pattern; /* or this, or neither: then the bucket's key is enough */
     bool denies_only;
+    bool resolved; /* by then it is too late to ask */
     size_t budget;
 };
 
@@ -38,7 +39,7 @@ void index_add(struct rule_index *index, struct arena *arena, const struct rule 
             table = &index->ranges;
             key = range_key(&host->range);
             index->has_prefix[host->range.ip.version == 6][host->range.bits] = true;
-            index->denies_ranges |= rule->denies;
+            index->denies_ranges |= rule->denies && !rule->asks;
         }
         *entry = (struct entry){table_put(table, key, entry), rule, host};
     }
@@ -53,7 +54,7 @@ void index_free(struct rule_index *index)
 
 static bool is_wanted(const struct search *search, const struct entry *entry)
 {
-    if (search->denies_only && !entry->rule->denies)
+    if ((search->denies_only && !entry->rule->denies) || (search->resolved && entry->rule->asks))
         return false;
     if (search->pattern)
         return host_pattern_contains(entry->host, search->pattern);
@@ -115,7 +116,8 @@ void index_visit(const struct rule_index *index, const struct host *host, rule_v
 void index_visit_denied(const struct rule_index *index, const struct ip *ip, rule_visitor *visit,
                         void *context)
 {
-    struct search search = {visit, context, .denies_only = true, .budget = SIZE_MAX};
+    struct search search = {visit, context, .denies_only = true, .resolved = true,
+                            .budget = SIZE_MAX};
 
     search_ranges(&search, index, ip);
     search_embedded(&search, index, ip);

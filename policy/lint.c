@@ -102,12 +102,12 @@ static void compare(void *context, const struct rule *other, const struct host_p
     struct linter *linter = context;
     const struct rule *rule = linter->rule;
 
-    if (other == rule || other->programs.count || (other->yields_to & linter->policy->named) ||
-        !covers_ports(linter, other, host))
+    if (other == rule || other->asks || other->programs.count ||
+        (other->yields_to & linter->policy->named) || !covers_ports(linter, other, host))
         return;
     if (other->denies && denies_all_of(other, rule))
         linter->denier = other;
-    if (other->denies || !allows_all_of(other, rule))
+    if (other->denies || rule->asks || !allows_all_of(other, rule))
         return;
     /* Of two equal rules, only the later one is blamed. */
     if (other->order < rule->order || !host_pattern_contains(linter->host, host) ||
@@ -180,9 +180,11 @@ size_t policy_lint(const struct policy *policy, lint_reporter *report, void *con
             continue;
         own += linter.rule->place.line != 0;
         check_keys(&linter);
-        for (size_t k = 0; !linter.rule->denies && k < linter.rule->host_count; k++) {
+        for (size_t k = 0;
+             (!linter.rule->denies || linter.rule->asks) && k < linter.rule->host_count; k++) {
             linter.host = &linter.rule->hosts[k];
-            check_host(&linter);
+            if (!linter.rule->asks)
+                check_host(&linter);
             check_shadows(&linter);
         }
     }

@@ -12,11 +12,12 @@ static const char *name_after_place(struct arena *arena, const struct yaml_node 
     return arena_format(arena, "%s:%u", node->file, node->line);
 }
 
-static bool load_rule(struct loader *loader, const struct yaml_node *node, bool denies,
+static bool load_rule(struct loader *loader, const struct yaml_node *node, enum verdict verdict,
                       const char *name)
 {
-    struct rule *rule = rule_new(loader, node, denies);
+    struct rule *rule = rule_new(loader, node, verdict != VERDICT_ALLOW);
 
+    rule->asks = verdict == VERDICT_ASK;
     rule->name = name ? name : name_after_place(&loader->policy->arena, node);
     if (!rule_read(loader, rule, node))
         return false;
@@ -26,12 +27,27 @@ static bool load_rule(struct loader *loader, const struct yaml_node *node, bool 
 
 static bool load_allow(struct loader *loader, const struct yaml_node *node)
 {
-    return load_rule(loader, node, false, NULL);
+    return load_rule(loader, node, VERDICT_ALLOW, NULL);
 }
 
 static bool load_deny(struct loader *loader, const struct yaml_node *node)
 {
-    return load_rule(loader, node, true, NULL);
+    return load_rule(loader, node, VERDICT_DENY, NULL);
+}
+
+static bool load_ask(struct loader *loader, const struct yaml_node *node)
+{
+    return load_rule(loader, node, VERDICT_ASK, NULL);
+}
+
+static bool load_unlisted(struct loader *loader, const struct yaml_node *node)
+{
+    static const char *const answers[] = {"deny", "ask", NULL};
+    int answer = 0;
+    bool ok = yaml_choice(node, "unlisted", answers, &answer, loader->err);
+
+    loader->policy->asks_unlisted = answer == 1;
+    return ok;
 }
 
 static bool load_use_item(struct loader *loader, const struct yaml_node *node)
@@ -75,21 +91,14 @@ static bool load_each(struct loader *loader, const struct yaml_node *list,
 
 static bool check_top(const struct yaml_node *root, struct error *err)
 {
-    static const char *const keys[] = {"allow", "deny",    "use",    "unlisted", "hide",
-                                       "tests", "version", "models", NULL};
-    static const char *const later[] = {"ask", "budget", NULL};
-    static const char *const answers[] = {"deny", NULL};
+    static const char *const keys[] = {"allow", "ask",   "deny",    "use",    "unlisted",
+                                       "hide",  "tests", "version", "models", NULL};
+    static const char *const later[] = {"budget", NULL};
     const struct yaml_node *version = yaml_get(root, "version");
-    const struct yaml_node *unlisted = yaml_get(root, "unlisted");
-    int answer;
 
     if (version && strcmp(version->text, "1") != 0)
         return yaml_fail(version, err, "this keysluice reads only `version: 1`");
-    if (unlisted && strcmp(unlisted->text, "ask") == 0)
-        return yaml_fail(unlisted, err,
-                         "`unlisted: ask` is not supported in this version; write deny");
-    return yaml_check_keys(root, "a policy", keys, later, err) &&
-           yaml_choice(unlisted, "unlisted", answers, &answer, err);
+    return yaml_check_keys(root, "a policy", keys, later, err);
 }
 
 static bool load_file(struct loader *loader, const struct policy_source *source)
@@ -100,6 +109,8 @@ static bool load_file(struct loader *loader, const struct policy_source *source)
 
     return root && check_top(root, loader->err) &&
            load_each(loader, yaml_get(root, "deny"), load_deny) &&
+           load_unlisted(loader, yaml_get(root, "unlisted")) &&
+           load_each(loader, yaml_get(root, "ask"), load_ask) &&
            load_each(loader, yaml_get(root, "allow"), load_allow) &&
            load_each(loader, yaml_get(root, "use"), load_use_item) &&
            load_models(loader, yaml_get(root, "models")) &&
@@ -118,7 +129,8 @@ static const struct yaml_node *text_node(struct loader *loader, const char *orig
 }
 
 /* Text is taken as it is, so that a leading star needs no second pair of quotes. */
-static bool load_argument(struct loader *loader, const char *origin, const char *text, bool denies)
+static bool load_argument(struct loader *loader, const char *origin, const char *text,
+                          enum verdict verdict)
 {
     struct arena *arena = &loader->policy->arena;
     struct span rule = span_trim(span_of(text));
@@ -127,7 +139,7 @@ static bool load_argument(struct loader *loader, const char *origin, const char 
             ? yaml_parse_argument(&loader->scratch, origin, rule, loader->err)
             : text_node(loader, origin, rule);
 
-    return node && load_rule(loader, node, denies,
+    return node && load_rule(loader, node, verdict,
                              arena_format(arena, "%s %.*s", origin,
                                           SPAN_ARG(span_take(rule, ARGUMENT_NAME_MAX))));
 }
@@ -136,14 +148,14 @@ static bool load_argument(struct loader *loader, const char *origin, const char 
 static bool load_config_deny(struct loader *loader, const char *text)
 {
     if (!span_starts(span_of(text), SPAN("[\"")))
-        return load_argument(loader, "deny", text, true);
+        return load_argument(loader, "deny", text, VERDICT_DENY);
 
     const struct yaml_node *pair =
         yaml_parse_argument(&loader->scratch, "deny", span_of(text), loader->err);
 
     if (pair && yaml_count(pair) != 2)
         return yaml_fail(pair, loader->err, "a rule is text or a map");
-    return pair && load_rule(loader, pair->items[1], true,
+    return pair && load_rule(loader, pair->items[1], VERDICT_DENY,
                              arena_copy(&loader->policy->arena, span_of(pair->items[0]->text)).ptr);
 }
 
@@ -153,7 +165,7 @@ static bool load_arguments(struct loader *loader, const struct policy_source *so
         if (!load_config_deny(loader, source->deny[i]))
             return false;
     for (size_t i = 0; i < source->allow_count; i++)
-        if (!load_argument(loader, "--allow", source->allow[i], false))
+        if (!load_argument(loader, "--allow", source->allow[i], VERDICT_ALLOW))
             return false;
     for (size_t i = 0; i < source->use_count; i++) {
         struct span names = span_of(source->use[i]), name;

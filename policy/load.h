@@ -15,7 +15,7 @@ struct policy {
     const struct rule **rules;
     size_t rule_count;
     struct rule_index index;
-    bool names_programs;
+    bool names_programs, asks_unlisted;
     bool has_terms; /* some rule reads what requests carry */
 
     struct credential *credentials[POLICY_MAX_CREDENTIALS];

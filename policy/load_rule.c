@@ -162,9 +162,11 @@ static bool check_bound(const struct rule *rule, const struct host_pattern *host
     struct port_range room;
     struct port_ranges ports = rule_ports(rule, host, &room);
 
-    /* Port 80 comes with the default, and is refused request by request. */
-    if (!host->port && !rule->port_count)
-        ports.count = 1;
+    /* Other ports come with the default, and are refused request by request. */
+    if (!host->port && !rule->port_count) {
+        room = (struct port_range){443, 443};
+        ports = (struct port_ranges){&room, 1};
+    }
     for (size_t i = 0; i < ports.count; i++) {
         for (unsigned port = ports.items[i].first; port <= ports.items[i].last; port++) {
             if (!credential_covers_pattern(credential, host, (uint16_t)port))
@@ -196,7 +198,8 @@ static bool read_credential(struct loader *loader, struct rule *rule, const stru
         if (method_echoes(rule->methods.items[i]))
             return yaml_fail(node, loader->err, "%s would echo the key; remove it from `methods`",
                              rule->methods.items[i].ptr);
-    loader->policy->named |= credential_bit(rule->credential);
+    if (!rule->asks)
+        loader->policy->named |= credential_bit(rule->credential);
     return true;
 }
 
@@ -218,8 +221,12 @@ static bool check_keys_agree(const struct rule *rule, const struct yaml_node *ma
     static const char *const http_only[] = {
         "methods", "paths",   "query",   "credential", "foreign_credentials", "websocket", "git",
         "mcp",     "jsonrpc", "graphql", NULL};
+    static const char *const never_asked[] = {"websocket", NULL};
 
-    if (rule->denies && !refuse_keys(map, allow_only, "means nothing in a deny rule", err))
+    if (rule->asks && !refuse_keys(map, never_asked, "would let upgrades go unasked", err))
+        return false;
+    if (rule->denies && !rule->asks &&
+        !refuse_keys(map, allow_only, "means nothing in a deny rule", err))
         return false;
     if (rule_is_relay(rule) &&
         !refuse_keys(map, http_only, "needs `protocol: http`, since tls and tcp are not opened",

@@ -58,7 +58,10 @@ size_t policy_ports(const struct policy *policy, uint16_t *ports, size_t max)
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = policy->rules[i];
 
-        for (size_t k = 0; !rule->denies && k < rule->host_count; k++) {
+        for (size_t k = 0; k < rule->host_count; k++) {
+            if (rule->denies && !(rule->asks && (rule->port_count || rule->hosts[k].port)))
+                continue;
+
             struct port_range room;
             struct port_ranges ranges = rule_ports(rule, &rule->hosts[k], &room);
 

@@ -72,8 +72,8 @@ struct git_setting {
 size_t policy_git_setting_count(const struct policy *policy);
 const struct git_setting *policy_git_setting(const struct policy *policy, size_t index);
 
-/* The distinct ports that allow rules name, lowest first. Returns how many there are, which may be
- * more than `max`. */
+/* The distinct ports that allow and ask rules name, lowest first. Returns how many there are, which
+ * may be more than `max`. */
 size_t policy_ports(const struct policy *policy, uint16_t *ports, size_t max);
 
 /* Checks one item of the config's `deny` list, and returns it as text (in `arena`) for

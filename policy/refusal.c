@@ -152,11 +152,17 @@ static void hint_address(struct line *line, const struct request *request,
     put(line, ", addresses: [\"%s\"]}", ip_format(&decision->address, ip));
 }
 
+/* What `unlisted: deny` would have said, or the narrower of the two. */
+static enum reason reason_unasked(const struct request *request)
+{
+    return request->method.len ? REASON_REQUEST_NOT_ALLOWED : REASON_HOST_NOT_ALLOWED;
+}
+
 const char *policy_hint(const struct request *request, const struct decision *decision,
                         char out[REFUSAL_TEXT_SIZE])
 {
     struct line line = {.text = out};
-    enum reason reason = decision->reason;
+    enum reason reason = decision->unlisted ? reason_unasked(request) : decision->reason;
 
     if (decision->act) {
         if (reason == REASON_REQUEST_NOT_ALLOWED)

@@ -1,6 +1,6 @@
 /* policy/refusal.h: a denial from policy/decide.h, in words.
  *
- * Both functions write one NUL-terminated line of printable ASCII and return `out`. Neither
+ * The functions write one NUL-terminated line of printable ASCII and return `out`. None
  * repeats a query, or more of a body than one name: a ref, method, tool or root field.
  */
 #pragma once
@@ -18,3 +18,7 @@ const char *policy_hint(const struct request *request, const struct decision *de
  * policy's. */
 const char *policy_detail(const struct request *request, const struct decision *decision,
                           char out[REFUSAL_TEXT_SIZE]);
+
+/* For VERDICT_ASK: what the method and the URL do not show, such as the ref; often "". */
+const char *policy_question(const struct request *request, const struct decision *decision,
+                            char out[REFUSAL_TEXT_SIZE]);

@@ -124,6 +124,34 @@ static void put_act(struct line *line, const struct request *request, const stru
     put(line, " in ");
 }
 
+static size_t count_acts(const struct request *request)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; request->content && i < TOPIC_COUNT; i++)
+        count = size_max(count, request->content->senses[i].count);
+    return count;
+}
+
+const char *policy_question(const struct request *request, const struct decision *decision,
+                            char out[REFUSAL_TEXT_SIZE])
+{
+    struct line line = {.text = out};
+    struct span methods[REQUEST_MAX_METHODS];
+    size_t count = request->method.len ? request_methods(request, methods) : 0;
+
+    out[0] = '\0';
+    for (size_t i = 1; i < count; i++)
+        put_names(&line, "a method override to ", span_take(methods[i], SHOWN_METHOD_MAX), " in ");
+    if (decision->act && act_is_unreadable(decision->act))
+        put(&line, "what the `%s` rules cannot read in ", dialect_name(decision->dialect));
+    else if (decision->act)
+        put_act(&line, request, decision->act);
+    if (line.len)
+        put(&line, "this request%s", count_acts(request) > 1 ? ", which holds more" : "");
+    return out;
+}
+
 void detail_act(struct line *line, const struct request *request, const struct decision *decision)
 {
     if (decision->reason == REASON_DENIED_BY_RULE)

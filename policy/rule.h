@@ -36,6 +36,7 @@ struct rule {
     struct yaml_node place; /* only where it was written */
     size_t order;           /* of two matching rules, the earlier is the one reported */
     bool denies, from_use;
+    bool asks; /* with `denies`: it matches as widely as a deny rule, and allows after a yes */
 
     struct host_pattern *hosts;
     size_t host_count;

@@ -95,6 +95,35 @@ static bool denies_connection(const struct reading *reading, const struct rule *
     return rule->protocol != REACH_TCP || reading->protocol == REACH_TCP;
 }
 
+static bool ask_opens_connection(const struct reading *reading, const struct rule *rule)
+{
+    if (rule_is_relay(rule))
+        return rule->protocol == reading->protocol;
+    return reading->last_resort && (reading->protocol == REACH_HTTP ||
+                                    (rule->protocol == REACH_DENIED && !rule_is_selective(rule)));
+}
+
+/* One that reads the body comes first, since it can say what it is asking about. */
+static bool is_better_ask(const struct rule *rule, const struct rule *other)
+{
+    return !other || (!rule->terms == !other->terms ? rule->order < other->order : !other->terms);
+}
+
+static void consider_ask(struct reading *reading, const struct rule *rule,
+                         const struct host_pattern *host)
+{
+    bool is_request = reading->method.len > 0;
+    bool opens = is_request ? matches_request(reading, rule) : ask_opens_connection(reading, rule);
+    bool hidden =
+        !is_request && reading->protocol != REACH_HTTP && denies_connection(reading, rule, host);
+
+    if ((opens || hidden) && is_better_ask(rule, reading->ask))
+        reading->ask = rule;
+    /* With no `methods` it matches TRACE too, which would echo the key. */
+    if (opens && !(rule->credential && method_echoes(reading->method)))
+        note_allow(reading, rule, host);
+}
+
 static void consider(void *context, const struct rule *rule, const struct host_pattern *host)
 {
     struct reading *reading = context;
@@ -105,6 +134,8 @@ static void consider(void *context, const struct rule *rule, const struct host_p
         return;
     if (!rule_matches_program(rule, trial->request->program)) {
         reading->host_allowed |= !rule->denies && rule->protocol == reading->protocol;
+    } else if (rule->asks) {
+        consider_ask(reading, rule, host);
     } else if (rule->denies) {
         if (is_request ? matches_request(reading, rule) : denies_connection(reading, rule, host))
             note_deny(reading, rule);
@@ -131,7 +162,7 @@ static void note_own_credential(void *context, const struct rule *rule,
                                 const struct host_pattern *host)
 {
     (void)host;
-    if (rule->credential && !rule->from_use)
+    if (rule->credential && !rule->from_use && !rule->asks)
         *(uint64_t *)context |= credential_bit(rule->credential);
 }
 

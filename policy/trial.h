@@ -17,6 +17,9 @@ struct trial {
     struct rule_limits limits;
     bool too_many_rates, path_matters, address_refused, cookies_refused;
     bool has_mcp, lists_tools;
+    const struct rule *ask; /* the first that a permission hangs on, and for which act */
+    const struct act *asked_act;
+    enum dialect asked_dialect;
     size_t work; /* spent on acts */
 };
 
@@ -28,8 +31,10 @@ struct reading {
     bool reread;
     const struct traffic *traffic; /* these two are NULL while only the head is judged */
     const struct act *act;
+    bool last_resort; /* a connection that no allow rule, and no rule for a relay, takes */
 
-    const struct rule *deny, *allow;
+    const struct rule *deny, *ask;
+    const struct rule *allow; /* may be an ask rule */
     uint64_t credentials;
     bool host_allowed, foreign_allowed, address_granted;
 };

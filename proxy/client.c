@@ -103,6 +103,7 @@ struct client *client_new_guest(struct client *host)
 {
     struct client *guest = new_stranger(host->worker, &host->source);
 
+    guest->carrier = host;
     guest->speaks_h2 = host->speaks_h2;
     list_append(&host->worker->strangers, &host->link); /* it is not one that sits silent */
     return guest;

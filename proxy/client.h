@@ -29,6 +29,7 @@ enum aim {
 struct client {
     struct worker *worker;
     struct conn *conn;
+    const struct client *carrier; /* a guest's host, whose connection it uses */
     struct service service;
     struct ip source;
     uint32_t lookup; /* its listener's, which stands for its namespace */

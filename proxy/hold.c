@@ -17,6 +17,7 @@ struct hold_timer {
 
 void hold_init(struct hold *hold, struct passage *passage, struct stream *client, struct head *sent)
 {
+    passage->hold = hold;
     hold->passage = passage;
     hold->client = client;
     hold->sent = sent;

@@ -47,6 +47,11 @@ static struct decision verdict_now(struct passage *passage)
 bool passage_judge(struct passage *passage)
 {
     passage->decision = verdict_now(passage);
+    if (passage->decision.verdict == VERDICT_ASK && passage->state == PASSAGE_NEW) {
+        list_append(&passage->sandbox->passages, &passage->link);
+        ask_begin(passage);
+        return false;
+    }
     if (passage->decision.needs) {
         list_append(&passage->sandbox->passages, &passage->link);
         return false;
@@ -96,6 +101,9 @@ void passage_end(struct passage *passage, enum reason reason)
 
     if (passage->state == PASSAGE_ENDED)
         return;
+    if (reason == REASON_ABORTED && ask_is_open(passage))
+        reason = REASON_NOT_APPROVED;
+    ask_end(passage);
     end->reason = span_of(reason_name(reason));
     end->denied = is_denial(reason);
     end->origin_ip = passage->destination.ip;
@@ -226,6 +234,8 @@ void passage_refuse(struct passage *passage, const struct fault *fault, struct r
     } else {
         word_fault(passage, fault, refusal->detail);
     }
+    if (decision->unlisted)
+        policy_hint(&passage->request, decision, refusal->hint);
     leak_scrub_refusal(passage, refusal);
     refusal->rule = passage->limiting_rule ? passage->limiting_rule : decision->rule;
     refusal->status = fault->status ? fault->status : (unsigned)reason_status(refusal->reason);
@@ -253,6 +263,9 @@ static void judge_again(struct passage *passage)
     if (passage->client->cut) {
         *now = (struct decision){.reason = REASON_OK};
         stop(passage, REASON_ABORTED, NULL, 503);
+    } else if (passage->state == PASSAGE_NEW &&
+               (ask_is_open(passage) || passage->request.approved)) {
+        stop(passage, REASON_NOT_APPROVED, "the policy changed before it was sent", 0);
     } else if (passage->state == PASSAGE_NEW) {
         passage->ops->consider(passage);
     } else if (!passage_judge(passage)) {

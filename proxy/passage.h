@@ -16,7 +16,8 @@ struct passage_ops {
     /* The verdict of the sandbox's policy as it is now. It is asked again after each change. */
     struct decision (*judge)(struct passage *passage);
 
-    /* For one whose verdict `needs` more: judge it again, and begin it if it is now allowed. */
+    /* For one whose verdict `needs` more, or was to ask: judge it again, and begin it if it is now
+     * allowed. */
     void (*consider)(struct passage *passage);
     void (*proceed)(struct passage *passage);
 
@@ -41,6 +42,8 @@ struct passage {
     struct entry_begin begin; /* the owner adds what only it knows, here and in `end` */
     struct entry_end end;
 
+    struct hold *hold; /* a request's body; NULL for a relay */
+    struct ask *ask;   /* see proxy/ask.h */
     bool awaits_lease; /* see proxy/leases.h */
 
     /* The rest is passage.c's. */
@@ -62,7 +65,8 @@ void passage_init(struct passage *passage, const struct passage_ops *ops, struct
 void passage_aim(struct passage *passage, const struct host *host, uint16_t port);
 
 /* Judges it. If that is a refusal, it calls `stop` and is false. If the verdict `needs` more, it
- * is false too, and a change of policy leads to `consider`. */
+ * is false too, and a change of policy leads to `consider`. So does a yes, if the verdict
+ * is to ask. */
 bool passage_judge(struct passage *passage);
 
 /* For an allowed passage: leads to `proceed` later in this turn, or to `stop`. */

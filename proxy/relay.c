@@ -11,7 +11,6 @@ struct relay {
     const struct greeting *greeting;
     enum reach reach;
     bool to_host;
-    bool not_http; /* known to speak something else */
     struct dial *dial;
     struct conn *origin; /* set once bytes flow */
     struct splice splice;
@@ -79,11 +78,11 @@ static struct decision judge(struct passage *passage)
         .verdict = VERDICT_ALLOW, .reason = REASON_OK, .reach = REACH_TCP, .rule = "--host-port"};
 
     if (!relay->to_host)
-        decision = policy_reach(passage->sandbox->grant.policy, &passage->host,
-                                passage->request.port, passage->request.program);
-    if (decision.verdict == VERDICT_ALLOW && decision.reach != relay->reach)
+        decision = policy_connect(passage->sandbox->grant.policy, &passage->request);
+    if (decision.verdict != VERDICT_DENY && decision.reach != relay->reach)
         decision = (struct decision){.reason = REASON_REQUEST_NOT_ALLOWED, .rule = decision.rule};
-    if (decision.reason == REASON_HOST_NOT_ALLOWED && relay->not_http)
+    if ((decision.reason == REASON_HOST_NOT_ALLOWED || decision.unlisted) &&
+        passage->request.opaque)
         decision.wanted = REACH_TCP;
     relay->splice.up.limit = upload_limit(&decision);
     return decision;
@@ -158,6 +157,12 @@ static void proceed(struct passage *passage)
     relay->dial = dial_start(&passage->client->worker->dialer, &order);
 }
 
+static void consider(struct passage *passage)
+{
+    if (passage_judge(passage))
+        passage_begin(passage);
+}
+
 static void on_client_failure(void *owner, const char *cause)
 {
     (void)cause;
@@ -167,7 +172,8 @@ static void on_client_failure(void *owner, const char *cause)
 static struct relay *new_relay(struct client *client, enum reach reach,
                                const struct greeting *greeting)
 {
-    static const struct passage_ops steps = {.judge = judge, .proceed = proceed, .stop = stop};
+    static const struct passage_ops steps = {
+        .judge = judge, .consider = consider, .proceed = proceed, .stop = stop};
     static const struct conn_handler waiting = {.on_failure = on_client_failure};
     struct relay *relay = xcalloc(1, sizeof *relay);
 
@@ -184,23 +190,17 @@ static struct relay *new_relay(struct client *client, enum reach reach,
     return relay;
 }
 
-static void start(struct relay *relay)
-{
-    if (passage_judge(&relay->passage))
-        passage_begin(&relay->passage);
-}
-
 void relay_open(struct client *client, enum reach reach, const struct greeting *greeting)
 {
-    start(new_relay(client, reach, greeting));
+    consider(&new_relay(client, reach, greeting)->passage);
 }
 
 void relay_other_protocol(struct client *client)
 {
     struct relay *relay = new_relay(client, REACH_TCP, NULL);
 
-    relay->not_http = true;
-    start(relay);
+    relay->passage.request.opaque = true;
+    consider(&relay->passage);
 }
 
 void relay_to_host(struct client *client)
@@ -208,7 +208,7 @@ void relay_to_host(struct client *client)
     struct relay *relay = new_relay(client, REACH_TCP, NULL);
 
     relay->to_host = true;
-    start(relay);
+    consider(&relay->passage);
 }
 
 void relay_abandon(struct client *client)
@@ -217,10 +217,10 @@ void relay_abandon(struct client *client)
 
     if (client->cut || policy_reach(client->sandbox->grant.policy, &client->host, client->port,
                                     span_of(client->program))
-                               .verdict == VERDICT_ALLOW)
+                               .verdict != VERDICT_DENY)
         finish(relay, REASON_ABORTED, CLOSE_QUICK);
     else
-        start(relay); /* which refuses it, with the rule to add */
+        consider(&relay->passage); /* which refuses it, with the rule to add */
 }
 
 void relay_refuse(struct client *client, const struct greeting *greeting, enum reason reason,

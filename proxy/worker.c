@@ -58,6 +58,7 @@ static bool apply_settings(struct worker *worker, struct message *message, struc
     worker->dialer.resolver =
         resolver_new(&worker->loop, upstream->resolvers, upstream->resolver_count,
                      upstream->resolver_count == 0 || upstream->resolvers_are_systems);
+    asks_deny_all(worker);
     for_each_sandbox(worker, clear_pool); /* they were dialled and verified by the old settings */
     if (!worker->configured)
         worker->configured = confine_worker(worker->settings.best_effort_confinement, err);
@@ -83,6 +84,7 @@ static bool apply_addresses(struct worker *worker, struct message *message, stru
 static void start_draining(struct worker *worker, uint64_t ms)
 {
     worker->draining = true;
+    asks_deny_all(worker); /* the admin socket has closed */
     listeners_close_all(worker);
     clients_drain(&worker->strangers);
     for_each_sandbox(worker, drain_clients);
@@ -140,6 +142,8 @@ static bool apply(struct worker *worker, struct message *message, struct arena *
                listener_open(worker, &listener, take_descriptor(message));
     case MESSAGE_LEASE:
         return leases_receive(&worker->sandboxes, message);
+    case MESSAGE_RULING:
+        return asks_receive(worker, message);
     case MESSAGE_LEAF:
         return decode_leaf(message, &leaf) && leaves_receive(&worker->leaves, &leaf);
     case MESSAGE_SANDBOX_REMOVE:
@@ -150,6 +154,8 @@ static bool apply(struct worker *worker, struct message *message, struct arena *
     case MESSAGE_SYNCED:
     case MESSAGE_LEAF_REQUEST:
     case MESSAGE_LEASE_REFUSED:
+    case MESSAGE_ASK:
+    case MESSAGE_WITHDRAW:
     case MESSAGE_JOURNAL_WRITTEN:
         break;
     }
@@ -219,6 +225,7 @@ static void finish(struct worker *worker)
     loop_settle(&worker->loop);
     recorder_free(&worker->recorder);
     leaves_free(&worker->leaves);
+    table_free(&worker->asks.by_serial);
     timer_stop(&worker->drain_deadline);
     channel_free(worker->keeper);
     loop_free(&worker->loop);

@@ -3,6 +3,7 @@
  * It can open no file. All that it knows comes from the keeper, as keeper/messages.h describes. */
 #pragma once
 
+#include "proxy/ask.h"
 #include "proxy/leaves.h"
 #include "proxy/origin/dial.h"
 #include "proxy/recorder.h"
@@ -25,6 +26,7 @@ struct worker {
     struct leaves leaves;
     struct dialer dialer;
     struct recorder recorder;
+    struct asks asks;
 
     bool configured, draining;
     struct timer drain_deadline;

@@ -18,13 +18,17 @@ struct tunnel {
     struct task release;
 };
 
-static enum reach reach_of(const struct client *client)
+static struct decision decision_of(const struct client *client)
 {
     if (client->host.len == 0 || client->port == 0)
-        return REACH_DENIED;
+        return (struct decision){0};
     return policy_reach(client->sandbox->grant.policy, &client->host, client->port,
-                        span_of(client->program))
-        .reach;
+                        span_of(client->program));
+}
+
+static enum reach reach_of(const struct client *client)
+{
+    return decision_of(client).reach;
 }
 
 static void on_release(struct task *task)
@@ -145,11 +149,12 @@ static bool could_be_http(struct span bytes)
 static void on_cleartext(struct tunnel *tunnel, struct span bytes)
 {
     struct client *client = tunnel->client;
-    enum reach reach = reach_of(client);
+    struct decision decision = decision_of(client);
+    enum reach reach = decision.reach;
 
     if (reach == REACH_TLS)
         refuse(tunnel, REASON_BAD_REQUEST);
-    else if (reach == REACH_DENIED && client->port && !could_be_http(bytes))
+    else if ((reach == REACH_DENIED || decision.tentative) && client->port && !could_be_http(bytes))
         relay_other_protocol(leave(tunnel));
     else if (opening_of(bytes) != OPENING_UNCLEAR)
         serve(tunnel, opening_of(bytes) == OPENING_H2);
@@ -185,11 +190,20 @@ static void on_failure(void *owner, const char *cause)
         conn_close(client->conn, CLOSE_QUICK);
 }
 
+/* It may be waiting for the server to speak first, which a relay would allow. */
+static void on_silence(void *owner)
+{
+    relay_other_protocol(leave(owner));
+}
+
 void tunnel_open(struct client *client, const struct greeting *greeting)
 {
     static const struct conn_handler handler = {.on_data = on_first_bytes,
                                                 .on_failure = on_failure};
-    enum reach reach = reach_of(client);
+    static const struct conn_handler tentative = {
+        .on_data = on_first_bytes, .on_failure = on_failure, .on_timeout = on_silence};
+    struct decision decision = decision_of(client);
+    enum reach reach = decision.reach;
     uint16_t port = client->port;
 
     if (reach == REACH_TCP || (reach == REACH_DENIED && greeting)) {
@@ -198,12 +212,13 @@ void tunnel_open(struct client *client, const struct greeting *greeting)
     }
 
     struct tunnel *tunnel = xcalloc(1, sizeof *tunnel);
-    bool unpromising =
-        reach == REACH_DENIED && client->aim == AIM_HOST && port != 443 && port != 80;
+    bool unpromising = (decision.tentative || (reach == REACH_DENIED && client->aim == AIM_HOST)) &&
+                       port != 443 && port != 80;
 
     tunnel->client = client;
     if (greeting)
         conn_write(client->conn, greeting->accepted);
-    conn_set_handler(client->conn, &handler, tunnel);
+    conn_set_handler(client->conn, unpromising && decision.tentative ? &tentative : &handler,
+                     tunnel);
     conn_set_timeout(client->conn, unpromising ? SILENCE_MS : client->service.limits->head_timeout);
 }

@@ -84,6 +84,8 @@ static void test_no_file_gives_the_defaults(void **state)
         .rule_body_size = 4 << 20,
         .model_body_size = 32 << 20,
         .held_size = 256 << 20,
+        .ask_timeout = 60000,
+        .asks = 64,
         .half_close_timeout = 120000,
         .token_timeout = 30000,
         .pool_idle_timeout = 60000,

@@ -126,7 +126,7 @@ static void test_bad_policies_name_their_place_and_the_fix(void **state)
 static void test_what_is_not_built_is_never_ignored(void **state)
 {
     (void)state;
-    static const char *const texts[] = {"ask: []", "unlisted: ask", "budget: {usd: 1}"};
+    static const char *const texts[] = {"budget: {usd: 1}"};
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         expect_error(span_of(texts[i]), "1:", "not supported in this version");
