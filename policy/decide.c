@@ -90,6 +90,8 @@ static struct decision judge_keys(const struct reading *reading)
     const struct credential *credential = trial_credential(trial, rule);
     uint64_t choices = trial->shown ? trial->shown : reading->credentials;
 
+    if (request->answered_here)
+        return permission(reading, NULL);
     for (size_t i = 0; i < request->shown_count; i++)
         if (!(reading->credentials & credential_bit(request->shown[i])))
             return denial_about(REASON_CREDENTIAL_NOT_ALLOWED, rule, request->shown[i]);

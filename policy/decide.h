@@ -34,8 +34,9 @@ struct request {
     size_t shown_count;
     bool foreign; /* anything that is not one of this sandbox's placeholders */
 
-    bool opaque;   /* a connection that is known to speak neither TLS nor HTTP */
-    bool approved; /* someone said yes, so what would be asked about is allowed */
+    bool opaque;        /* a connection that is known to speak neither TLS nor HTTP */
+    bool approved;      /* someone said yes, so what would be asked about is allowed */
+    bool answered_here; /* it goes nowhere, so its keys do not matter and it gets none */
 };
 
 enum verdict {

@@ -27,7 +27,6 @@ struct exchange {
     struct passage passage;
     struct fault doom; /* from the ingress, if `doomed` */
     bool doomed;
-    bool answered_here; /* it goes nowhere, so its keys do not matter */
 
     const struct head *received; /* as the client sent it */
     struct head sent;            /* as the origin gets it */
@@ -158,9 +157,8 @@ static struct decision judge(struct passage *passage)
     request->websocket = head->websocket;
     if (leak_in_head(grant->matcher, head))
         return (struct decision){.reason = REASON_SECRET_IN_REQUEST};
-    x->answered_here = token_endpoint_is_ours(grant, request);
-    if (!x->answered_here)
-        keys_find(grant, head, request);
+    request->answered_here = token_endpoint_is_ours(grant, request);
+    keys_find(grant, head, request);
 
     struct decision decision = inspect_decide(passage, &x->hold, &x->content);
 
@@ -171,7 +169,8 @@ static struct decision judge(struct passage *passage)
                                  .about = decision.credential};
     if (decision.verdict == VERDICT_ALLOW && aws_needs_body(passage, &decision, &x->hold))
         return (struct decision){.needs = 1};
-    return x->answered_here ? decision : meter_judge(&x->meter, passage, &x->hold, decision);
+    return passage->request.answered_here ? decision
+                                          : meter_judge(&x->meter, passage, &x->hold, decision);
 }
 
 static void consider(struct passage *passage)
@@ -229,7 +228,7 @@ static void proceed(struct passage *passage)
     tail = mask_append(tail, passage, &x->sent);
     tail = tools_append(tail, passage);
     tail = meter_append(tail, x->meter);
-    if (x->answered_here)
+    if (passage->request.answered_here)
         token_endpoint_open(tail, passage);
     else
         fetch_open(aws_append(tail, passage, &x->hold), passage);

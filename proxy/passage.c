@@ -259,6 +259,7 @@ static void judge_again(struct passage *passage)
 {
     struct decision old = passage->decision;
     struct decision *now = &passage->decision;
+    bool was_answered_here = passage->request.answered_here;
 
     if (passage->client->cut) {
         *now = (struct decision){.reason = REASON_OK};
@@ -273,7 +274,7 @@ static void judge_again(struct passage *passage)
             stop(passage, REASON_ABORTED, "the policy changed before its body was read", 503);
     } else if (!decide_address(passage, now, &passage->destination)) {
         stop(passage, now->reason, NULL, 0);
-    } else if (now->reach != old.reach ||
+    } else if (now->reach != old.reach || passage->request.answered_here != was_answered_here ||
                strcmp(credential_name(now), credential_name(&old)) != 0) {
         stop(passage, REASON_REQUEST_NOT_ALLOWED, "its rule changed while it was in progress", 0);
     }

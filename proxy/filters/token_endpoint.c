@@ -1,6 +1,7 @@
 #include "proxy/filters/token_endpoint.h"
 
 #include "base/text.h"
+#include "policy/path.h"
 #include "policy/url.h"
 #include "proxy/worker.h"
 #include "vault/login.h"
@@ -20,24 +21,44 @@ struct endpoint_call {
     struct task release;
 };
 
-/* Any spelling of the path counts, since the rule that `use` adds admits them. */
+static bool is_read_as(struct span known, const struct path_readings *asked)
+{
+    for (size_t i = 0; i < asked->count; i++)
+        if (path_matches(known, asked->items[i], PATH_LOOSE))
+            return true;
+    return false;
+}
+
+/* Matches as a `deny` rule would. That takes in all that the rule which `use` adds can admit, and
+ * each spelling that a broader rule would let the origin take for its endpoint. */
+static bool may_be_same_path(struct span known, struct span asked)
+{
+    if (!span_starts(asked, SPAN("/")))
+        return false;
+    if (!path_may_be_ambiguous(known) && !path_may_be_ambiguous(asked))
+        return path_matches(known, asked, PATH_LOOSE);
+
+    struct path_readings *of_known = xmalloc(sizeof *of_known);
+    struct path_readings *of_asked = xmalloc(sizeof *of_asked);
+    bool same = !path_read(asked, of_asked);
+
+    (void)path_read(known, of_known); /* those that it could list will do */
+    for (size_t i = 0; !same && i < of_known->count; i++)
+        same = is_read_as(of_known->items[i], of_asked);
+    free(of_known);
+    free(of_asked);
+    return same;
+}
+
 static bool is_endpoint_of(const struct credential *credential, const struct request *request)
 {
     const char *text = credential->options[OPTION_TOKEN_URL];
-    struct buffer asked = {0}, known = {0};
     struct url url;
 
-    if (!text || !url_parse(span_of(text), &url) || url.port != request->port ||
-        !host_equal(&url.host, request->host))
-        return false;
-    text_percent_decode(&asked, span_take(request->target, span_index(request->target, '?')));
-    text_percent_decode(&known, url_path(&url));
-
-    bool same = span_eq_nocase(buffer_span(&asked), buffer_span(&known));
-
-    buffer_free(&asked);
-    buffer_free(&known);
-    return same;
+    return text && url_parse(span_of(text), &url) && url.port == request->port &&
+           host_equal(&url.host, request->host) &&
+           may_be_same_path(url_path(&url),
+                            span_take(request->target, span_index(request->target, '?')));
 }
 
 bool token_endpoint_is_ours(const struct grant *grant, const struct request *request)
