@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "proxy/dialect.h"
 #include "proxy/filters/leak.h"
+#include "proxy/filters/mask.h"
 #include "proxy/worker.h"
 
 #include <stdio.h>
@@ -277,6 +278,8 @@ static void judge_again(struct passage *passage)
     } else if (now->reach != old.reach || passage->request.answered_here != was_answered_here ||
                strcmp(credential_name(now), credential_name(&old)) != 0) {
         stop(passage, REASON_REQUEST_NOT_ALLOWED, "its rule changed while it was in progress", 0);
+    } else if (passage->unmasked && mask_is_needed(passage)) {
+        stop(passage, REASON_ABORTED, "its host got a credential while it was in progress", 503);
     }
 }
 

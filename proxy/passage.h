@@ -44,6 +44,7 @@ struct passage {
 
     struct hold *hold; /* a request's body; NULL for a relay */
     struct ask *ask;   /* see proxy/ask.h */
+    bool unmasked;     /* it has left, with no filter to mask its response */
     bool awaits_lease; /* see proxy/leases.h */
 
     /* The rest is passage.c's. */

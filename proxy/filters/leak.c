@@ -214,7 +214,7 @@ struct stream *leak_append(struct stream *tail, struct passage *passage, const s
     };
     struct grant *grant = &passage->sandbox->grant;
 
-    if (!grant->matcher || !(request->has_body || request->websocket))
+    if (!policy_credential_count(grant->policy) || !(request->has_body || request->websocket))
         return tail;
 
     struct leak *leak = xcalloc(1, sizeof *leak);

@@ -304,6 +304,12 @@ static void release(struct filter *filter)
     free(mask);
 }
 
+bool mask_is_needed(const struct passage *passage)
+{
+    return passage->decision.credential ||
+           policy_guards_host(passage->sandbox->grant.policy, &passage->host);
+}
+
 struct stream *mask_append(struct stream *tail, struct passage *passage, const struct head *request)
 {
     static const struct stream_ops client_side = {
@@ -323,8 +329,8 @@ struct stream *mask_append(struct stream *tail, struct passage *passage, const s
     };
     struct grant *grant = &passage->sandbox->grant;
 
-    if (!grant->matcher ||
-        (!passage->decision.credential && !policy_guards_host(grant->policy, &passage->host)))
+    passage->unmasked = !mask_is_needed(passage);
+    if (passage->unmasked)
         return tail;
 
     struct mask *mask = xcalloc(1, sizeof *mask);

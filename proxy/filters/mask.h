@@ -3,6 +3,9 @@
 
 #include "proxy/filters/filter.h"
 
+/* True even while the sandbox has no secret yet, since one may come before the response ends. */
+bool mask_is_needed(const struct passage *passage);
+
 /* Puts the filters after `tail` if the host needs them, and returns the chain's tail. They may edit
  * what the request offers to accept, and its Range, so it must be signed after them. */
 struct stream *mask_append(struct stream *tail, struct passage *passage,
