@@ -27,6 +27,7 @@ static void free_grant(struct grant *grant)
     for (size_t i = 0; grant->policy && i < policy_credential_count(grant->policy); i++) {
         secret_free(grant->keys[i].secret);
         secret_free(grant->keys[i].previous);
+        secret_free(grant->keys[i].replaced);
     }
     matcher_release(grant->matcher);
     secret_free(grant->token_key);
@@ -50,11 +51,12 @@ static size_t secret_parts(const struct credential *credential, const struct sec
 
 void grant_match_again(struct sandboxes *all, struct grant *grant)
 {
-    struct span values[4 * POLICY_MAX_CREDENTIALS];
+    struct span values[6 * POLICY_MAX_CREDENTIALS];
     size_t count = 0;
 
     for (size_t i = 0; i < policy_credential_count(grant->policy); i++) {
-        const struct secret *secrets[] = {grant->keys[i].secret, grant->keys[i].previous};
+        const struct secret *secrets[] = {grant->keys[i].secret, grant->keys[i].previous,
+                                          grant->keys[i].replaced};
 
         for (size_t k = 0; k < COUNT_OF(secrets); k++)
             if (secrets[k])
@@ -65,8 +67,22 @@ void grant_match_again(struct sandboxes *all, struct grant *grant)
     grant->matcher = matcher_shared(&all->matchers, values, count);
 }
 
+static void remember_replaced(struct sandboxes *all, struct key *key, const char *name,
+                              const struct grant *old)
+{
+    for (size_t i = 0; old && i < policy_credential_count(old->policy); i++) {
+        const struct key *was = &old->keys[i];
+        const struct secret *replaced =
+            was->secret && was->secret != key->secret ? was->secret : was->replaced;
+
+        if (replaced && strcmp(policy_credential(old->policy, i)->name, name) == 0)
+            key->replaced = secret_shared(&all->secrets, secret_reveal(replaced));
+    }
+}
+
+/* `old` is the grant that it will replace, or NULL. */
 static bool read_grant(struct sandboxes *all, const struct sandbox_message *message,
-                       struct grant *grant, struct error *err)
+                       const struct grant *old, struct grant *grant, struct error *err)
 {
     *grant = (struct grant){.policy = sandbox_message_policy(message, err)};
     if (!grant->policy)
@@ -80,6 +96,7 @@ static bool read_grant(struct sandboxes *all, const struct sandbox_message *mess
             grant->keys[i].secret = secret_shared(&all->secrets, credential->secret);
         else
             key_set_lease(all, &grant->keys[i], &credential->lease);
+        remember_replaced(all, &grant->keys[i], policy_credential(grant->policy, i)->name, old);
     }
     grant_match_again(all, grant);
     if (message->token_key.len)
@@ -184,7 +201,7 @@ bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message,
     struct sandbox *sandbox = sandbox_by_id(all, message->id);
     struct grant grant;
 
-    if (!read_grant(all, message, &grant, err))
+    if (!read_grant(all, message, sandbox ? &sandbox->grant : NULL, &grant, err))
         return false;
     if (!sandbox)
         sandbox = add_sandbox(all, message);

@@ -11,7 +11,8 @@
 /* What a sandbox holds for one credential of its policy, and what that stands for. */
 struct key {
     struct span placeholder;
-    struct secret *secret; /* NULL when it cannot be had */
+    struct secret *secret;   /* NULL when it cannot be had */
+    struct secret *replaced; /* what it was before the last change, which a host may still echo */
 
     /* For one that runs out: see proxy/leases.h. */
     uint32_t lease;
