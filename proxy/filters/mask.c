@@ -18,7 +18,8 @@ struct mask {
     struct quarry quarry;
     struct lane lane;
     struct arena arena;
-    uint64_t length; /* of a plain body, if known */
+    uint64_t length;     /* of a plain body, if known */
+    bool offered_coding; /* the client asked for compression, so it would decode it anyway */
 
     struct head *spooled; /* a head that waits for the sieve to decide */
     struct timer patience;
@@ -154,6 +155,18 @@ static bool is_event_stream(const struct head *head)
            span_starts_nocase(type, SPAN("application/x-ndjson"));
 }
 
+/* Whether the compressed bytes themselves may matter, as those of an object whose checksum the
+ * client knows. They do not if the origin would have sent the plain ones as well. */
+static bool is_stored(const struct mask *mask, const struct head *head)
+{
+    bool negotiated =
+        mask->offered_coding &&
+        fields_list_has(&head->fields, SPAN("vary"), SPAN("accept-encoding")) &&
+        !fields_list_has(&head->fields, SPAN("x-goog-stored-content-encoding"), SPAN("gzip"));
+
+    return head->has_length && !negotiated;
+}
+
 static void prepare_for_coded_body(struct mask *mask, struct head *head,
                                    const struct codings *codings)
 {
@@ -163,7 +176,7 @@ static void prepare_for_coded_body(struct mask *mask, struct head *head,
         open_lane(mask, sieve_for_content(&mask->quarry, sink, codings));
         forget_coding(head);
     } else {
-        open_lane(mask, sieve_that_spools(&mask->quarry, sink, codings, head->has_length));
+        open_lane(mask, sieve_that_spools(&mask->quarry, sink, codings, is_stored(mask, head)));
         spool_head(mask, head);
     }
 }
@@ -277,6 +290,8 @@ static void on_request_head(struct stream *stream, struct head *head)
 
     for (size_t i = 0; i < COUNT_OF(offers); i++)
         codings_offer_readable(&head->fields, head->arena, offers[i]);
+    from_client(stream)->offered_coding =
+        coding_named(fields_value(&head->fields, SPAN("accept-encoding"))) != CODING_IDENTITY;
     if (head->websocket)
         ws_offer_readable(&head->fields, head->arena);
     pass_request_head(stream, head);
