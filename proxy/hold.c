@@ -43,7 +43,8 @@ static void charge(struct hold *hold, size_t size)
 
 static void charge_held(struct hold *hold)
 {
-    charge(hold, hold->kept + buffer_len(&hold->raw) + buffer_len(&hold->plain));
+    charge(hold, hold->kept + buffer_len(&hold->raw) + buffer_len(&hold->plain) +
+                     decoder_size(hold->decoder));
 }
 
 static void report_up_to(struct hold *hold, uint64_t total)

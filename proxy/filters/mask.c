@@ -48,9 +48,10 @@ static void log_hits(struct mask *mask)
 
 static void give_up(struct mask *mask, const char *detail)
 {
+    enum reason reason = mask->lane.overloaded ? REASON_OVERLOADED : REASON_UPSTREAM_PROTOCOL;
+
     log_hits(mask);
-    filter_fail(&mask->filter,
-                &(struct fault){.reason = REASON_UPSTREAM_PROTOCOL, .detail = detail});
+    filter_fail(&mask->filter, &(struct fault){.reason = reason, .detail = detail});
 }
 
 static void mask_fields(struct mask *mask, struct fields *fields, struct arena *arena)

@@ -4,6 +4,7 @@
 
 #define ZLIB_CONST
 #include <brotli/decode.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -92,6 +93,7 @@ struct stage {
     z_stream zlib;
     BrotliDecoderState *brotli;
     ZSTD_DStream *zstd;
+    size_t size;        /* of what its library has filled */
     struct span output; /* what the next stage has not taken of `room` */
     unsigned char room[DECODER_PIECE];
 };
@@ -109,11 +111,26 @@ static int zlib_window(enum coding coding, unsigned char first)
     return coding == CODING_DEFLATE && (first & 0x8f) == Z_DEFLATED ? MAX_WBITS : -MAX_WBITS;
 }
 
+static void *counted_alloc(void *total, size_t size)
+{
+    void *block = malloc(size);
+
+    *(size_t *)total += malloc_usable_size(block);
+    return block;
+}
+
+static void counted_free(void *total, void *block)
+{
+    *(size_t *)total -= malloc_usable_size(block);
+    free(block);
+}
+
 static void start(struct stage *stage, unsigned char first)
 {
     stage->started = true;
     if (stage->coding == CODING_BROTLI) {
-        stage->brotli = must(BrotliDecoderCreateInstance(NULL, NULL, NULL));
+        stage->brotli =
+            must(BrotliDecoderCreateInstance(counted_alloc, counted_free, &stage->size));
     } else if (stage->coding == CODING_ZSTD) {
         stage->zstd = must(ZSTD_createDStream());
         ZSTD_DCtx_setParameter(stage->zstd, ZSTD_d_windowLogMax, ZSTD_WINDOW_BITS);
@@ -172,6 +189,8 @@ static bool run_zstd(struct stage *stage, struct span input, size_t *left)
     *left = in.size - in.pos;
     stage->output.len = out.pos;
     stage->ended = result == 0;
+    /* It reserves its whole window at once, but touches only as much as it has given out. */
+    stage->size = size_min(stage->size + out.pos, ZSTD_sizeof_DStream(stage->zstd));
     return !ZSTD_isError(result);
 }
 
@@ -239,6 +258,15 @@ enum progress decoder_read(struct decoder *decoder, struct span *input, struct s
     *piece = *input;
     input->len = 0;
     return busy ? PROGRESS_BUSY : PROGRESS_HUNGRY;
+}
+
+size_t decoder_size(const struct decoder *decoder)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; decoder && i < decoder->count; i++)
+        size += decoder->stages[i].size;
+    return size;
 }
 
 bool decoder_is_complete(const struct decoder *decoder)

@@ -71,6 +71,25 @@ static void go_on(struct lane *lane)
         wait_for_more(lane);
 }
 
+/* A few bytes can fill a decoder's window, so what is past a stream's own allowance counts as held.
+ * False if that has grown, and the sandbox has no room for it. */
+static bool charge(struct lane *lane)
+{
+    size_t size = sieve_size(lane->sieve), before = lane->charged;
+
+    lane->charged = size - size_min(size, STREAM_WINDOW);
+    lane->sandbox->held += lane->charged - before;
+    return lane->charged <= before ||
+           lane->sandbox->held <= lane->filter->passage->client->worker->settings.limits.held_size;
+}
+
+static void stop_overloaded(struct lane *lane)
+{
+    sieve_fail(lane->sieve, "the bodies being checked for this sandbox exceed limits.held_size");
+    lane->overloaded = true;
+    stop(lane, true);
+}
+
 /* Returns what the sieve has not taken. */
 static struct span work(struct lane *lane, struct span input)
 {
@@ -85,6 +104,8 @@ static struct span work(struct lane *lane, struct span input)
     lane->flow.owed += offered - input.len;
     if (progress == PROGRESS_FAILED)
         stop(lane, true);
+    else if (is_live(lane) && !charge(lane))
+        stop_overloaded(lane);
     report_progress(lane);
     lane->working = false;
     return input;
@@ -128,6 +149,7 @@ void lane_open(struct lane *lane, const struct lane_ops *ops, struct filter *fil
     lane->sieve = sieve;
     lane->ops = ops;
     lane->filter = filter;
+    lane->sandbox = sandbox_hold(filter->passage->sandbox);
     lane->from = from;
     lane->to = from == &filter->client_side ? &filter->origin_side : &filter->client_side;
     timer_init(&lane->timer, &filter->passage->client->worker->loop, on_timer);
@@ -138,6 +160,8 @@ void lane_free(struct lane *lane)
     if (!lane->sieve)
         return;
     timer_stop(&lane->timer);
+    lane->sandbox->held -= lane->charged;
+    sandbox_release(lane->sandbox);
     sieve_free(lane->sieve);
     buffer_free(&lane->backlog);
     arena_free(&lane->arena);

@@ -25,11 +25,14 @@ struct lane_ops {
 struct lane {
     struct sink sink; /* for the sieve */
     struct sieve *sieve;
-    bool ended; /* the sender has, though the sieve may not be through yet */
+    bool ended;      /* the sender has, though the sieve may not be through yet */
+    bool overloaded; /* it failed because the sandbox holds too much */
 
     /* The rest is lane.c's. */
     const struct lane_ops *ops;
     struct filter *filter;
+    struct sandbox *sandbox;
+    size_t charged;
     struct stream *from, *to;
     struct flow flow;
     struct buffer backlog;

@@ -26,6 +26,9 @@ struct sieve_ops {
     /* The input has ended, after a hungry step. False if it ended too soon. */
     bool (*finish)(struct sieve *sieve);
 
+    /* What it keeps of the body, and its decoders' windows, in bytes. */
+    size_t (*size)(struct sieve *sieve);
+
     void (*free)(struct sieve *sieve);
 };
 
@@ -70,6 +73,11 @@ static inline enum progress sieve_fail(struct sieve *sieve, const char *problem)
 {
     sieve->problem = problem;
     return PROGRESS_FAILED;
+}
+
+static inline size_t sieve_size(struct sieve *sieve)
+{
+    return sieve ? sieve->ops->size(sieve) : 0;
 }
 
 static inline void sieve_free(struct sieve *sieve)

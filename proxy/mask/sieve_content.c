@@ -47,6 +47,11 @@ static bool finish(struct sieve *sieve)
     return true;
 }
 
+static size_t size_of(struct sieve *sieve)
+{
+    return decoder_size(content_of(sieve)->decoder);
+}
+
 static void release(struct sieve *sieve)
 {
     struct content *content = content_of(sieve);
@@ -59,7 +64,7 @@ static void release(struct sieve *sieve)
 struct sieve *sieve_for_content(struct quarry *quarry, struct sink *sink,
                                 const struct codings *codings)
 {
-    static const struct sieve_ops ops = {step, flush, finish, release};
+    static const struct sieve_ops ops = {step, flush, finish, size_of, release};
     struct content *content = xmalloc(sizeof *content);
 
     *content = (struct content){

@@ -213,6 +213,13 @@ static bool finish(struct sieve *sieve)
     return true;
 }
 
+static size_t size_of(struct sieve *sieve)
+{
+    const struct grpc *grpc = grpc_of(sieve);
+
+    return buffer_len(&grpc->message) + decoder_size(grpc->decoder);
+}
+
 static void release(struct sieve *sieve)
 {
     struct grpc *grpc = grpc_of(sieve);
@@ -225,7 +232,7 @@ static void release(struct sieve *sieve)
 
 struct sieve *sieve_for_grpc(struct quarry *quarry, struct sink *sink, enum coding coding)
 {
-    static const struct sieve_ops ops = {step, flush, finish, release};
+    static const struct sieve_ops ops = {step, flush, finish, size_of, release};
     struct grpc *grpc = xmalloc(sizeof *grpc);
 
     *grpc = (struct grpc){

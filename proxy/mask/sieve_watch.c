@@ -101,6 +101,11 @@ static bool watch_finish(struct sieve *sieve)
     return true;
 }
 
+static size_t watch_size(struct sieve *sieve)
+{
+    return buffer_len(&watch_of(sieve)->pending) + sieve_size(watch_of(sieve)->reader);
+}
+
 static void watch_free(struct sieve *sieve)
 {
     struct watch *watch = watch_of(sieve);
@@ -113,7 +118,8 @@ static void watch_free(struct sieve *sieve)
 
 struct sieve *sieve_that_watches(struct quarry *quarry, struct sink *sink, struct sieve *reader)
 {
-    static const struct sieve_ops ops = {watch_step, watch_flush, watch_finish, watch_free};
+    static const struct sieve_ops ops = {watch_step, watch_flush, watch_finish, watch_size,
+                                         watch_free};
     struct watch *watch = xmalloc(sizeof *watch);
 
     *watch =
@@ -210,6 +216,11 @@ static bool spool_finish(struct sieve *sieve)
     return inner->ops->finish(inner) || sieve_fail(sieve, inner->problem);
 }
 
+static size_t spool_size(struct sieve *sieve)
+{
+    return buffer_len(&spool_of(sieve)->replay) + sieve_size(spool_of(sieve)->inner);
+}
+
 static void spool_free(struct sieve *sieve)
 {
     struct spool *spool = spool_of(sieve);
@@ -222,7 +233,8 @@ static void spool_free(struct sieve *sieve)
 struct sieve *sieve_that_spools(struct quarry *quarry, struct sink *sink,
                                 const struct codings *codings, bool stored)
 {
-    static const struct sieve_ops ops = {spool_step, spool_flush, spool_finish, spool_free};
+    static const struct sieve_ops ops = {spool_step, spool_flush, spool_finish, spool_size,
+                                         spool_free};
     struct spool *spool = xmalloc(sizeof *spool);
 
     *spool = (struct spool){.sieve = {.ops = &ops, .undecided = true},

@@ -270,6 +270,13 @@ static bool finish(struct sieve *sieve)
     return true;
 }
 
+static size_t size_of(struct sieve *sieve)
+{
+    const struct websocket *ws = websocket_of(sieve);
+
+    return buffer_len(&ws->wire) + buffer_len(&ws->content);
+}
+
 static void release(struct sieve *sieve)
 {
     struct websocket *ws = websocket_of(sieve);
@@ -284,7 +291,7 @@ static void release(struct sieve *sieve)
 
 struct sieve *sieve_for_websocket(struct quarry *quarry, struct sink *sink)
 {
-    static const struct sieve_ops ops = {step, flush, finish, release};
+    static const struct sieve_ops ops = {step, flush, finish, size_of, release};
     struct websocket *ws = xcalloc(1, sizeof *ws);
 
     ws->sieve.ops = &ops;
