@@ -21,25 +21,36 @@ enum {
     SMALLEST_PIECE = 64,
 };
 
-/* OpenSSL's secure heap has guard pages, is left out of dumps, and locks pages as they are first
- * touched, so its size costs nothing. It must be a power of two. */
-void secret_memory_init(void)
+static size_t arena_size(void)
 {
     struct rlimit lockable = {RLIM_INFINITY, RLIM_INFINITY};
     size_t size = LARGEST_ARENA;
 
-    if (CRYPTO_secure_malloc_initialized())
-        return;
     getrlimit(RLIMIT_MEMLOCK, &lockable);
     while (size > lockable.rlim_cur && size > SMALLEST_ARENA)
         size /= 2;
+    return size;
+}
 
-    int result = CRYPTO_secure_malloc_init(size, SMALLEST_PIECE);
+/* OpenSSL's secure heap has guard pages, is left out of dumps, and locks pages as they are first
+ * touched, so its size costs nothing. It must be a power of two. */
+void secret_memory_init(void)
+{
+    if (CRYPTO_secure_malloc_initialized())
+        return;
+
+    int result = CRYPTO_secure_malloc_init(arena_size(), SMALLEST_PIECE);
 
     if (result == 0)
         out_of_memory();
     if (result != 1)
         say_warning("cannot lock memory, so secrets could reach swap; raise `ulimit -l` to 8192");
+}
+
+bool secret_memory_can_spare(size_t len)
+{
+    secret_memory_init();
+    return CRYPTO_secure_used() + len <= arena_size() / 4;
 }
 
 void secret_forbid_dumps(void)

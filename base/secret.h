@@ -11,6 +11,10 @@ struct table;
 /* Makes the arena, on first need at the latest. Where the memory cannot be locked, it warns. */
 void secret_memory_init(void);
 
+/* Whether there is room for a copy that could also live elsewhere. A full arena ends the process.
+ */
+bool secret_memory_can_spare(size_t len);
+
 /* Forbids core dumps of this process, and tracing by other processes of the same user. */
 void secret_forbid_dumps(void);
 

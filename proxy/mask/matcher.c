@@ -124,12 +124,12 @@ static struct matcher *build(const struct span *values, size_t count, bool locke
     matcher->search = anchors_best_search();
     matcher->shortest = SIZE_MAX;
     matcher->tokens_only = true;
-    matcher->values = locked ? secret_alloc(size) : NULL;
+    matcher->values = locked && secret_memory_can_spare(size) ? secret_alloc(size) : NULL;
     for (size_t c = 0; c < sizeof matcher->fold; c++)
         matcher->fold[c] = folded((unsigned char)c);
 
-    unsigned char *copy =
-        locked ? secret_writable(matcher->values) : arena_alloc(&matcher->unlocked, size, 1);
+    unsigned char *copy = matcher->values ? secret_writable(matcher->values)
+                                          : arena_alloc(&matcher->unlocked, size, 1);
 
     for (size_t i = 0; i < count; i++) {
         if (values[i].len < SHORTEST_SECRET)

@@ -19,7 +19,8 @@ enum {
 struct matcher;
 struct table;
 
-/* Copies the values into secret memory. NULL, which every call here takes, if none is long enough.
+/* Copies the values into secret memory, while that has room to spare: each open stream may keep an
+ * old matcher. NULL, which every call here takes, if none is long enough.
  * It is never changed, and is freed by its last holder's release. */
 struct matcher *matcher_new(const struct span *values, size_t count);
 struct matcher *matcher_hold(struct matcher *matcher);

@@ -135,6 +135,21 @@ static void test_fastest_search_for_escapes_agrees_with_the_portable_one(void **
     assert_true(found > 1000);
 }
 
+/* As when a stream is left open at each renewal of a long token. */
+static void test_more_matchers_than_locked_memory_holds(void **state)
+{
+    char token[16 << 10];
+    struct span value = span_at(memset(token, 'k', sizeof token), sizeof token);
+    struct matcher *matchers[600];
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(matchers); i++)
+        matchers[i] = matcher_new(&value, 1);
+    assert_true(matcher_finds(matchers[COUNT_OF(matchers) - 1], value));
+    for (size_t i = 0; i < COUNT_OF(matchers); i++)
+        matcher_release(matchers[i]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -142,6 +157,7 @@ int main(void)
         cmocka_unit_test(test_near_misses_and_short_values_are_left),
         cmocka_unit_test(test_base64_is_followed_over_line_ends),
         cmocka_unit_test(test_each_of_many_secrets_is_masked_exactly),
+        cmocka_unit_test(test_more_matchers_than_locked_memory_holds),
         cmocka_unit_test(test_fastest_search_agrees_with_the_portable_one),
         cmocka_unit_test(test_fastest_search_for_escapes_agrees_with_the_portable_one),
     };
