@@ -11,9 +11,11 @@ from urllib.parse import quote
 
 import pytest
 
-from support import KEY, TIMEOUT, Reply, assert_refusal
+from support import KEY, TIMEOUT, Reply, assert_refusal, wait_for
 from support.codings import (CLOSE, COMPRESS, COMPRESSED, FINAL, HANDSHAKE, PING, SWITCH, TEXT,
                              flusher, frame, read_frame)
+from support.message import chunk
+from support.tokens import TOKEN_URL, Provider
 
 API = "https://api.example.test"
 STARS = "*" * len(KEY)
@@ -166,6 +168,48 @@ def test_open_stream_masks_the_old_and_the_new_secret(origin, client, home):
     assert b"".join(pieces).decode() == f"data: {STARS} {'*' * len(third)}\n\n"
 
 
+def test_replaced_secret_is_still_masked(origin, client, home):
+    origin.on("/log", KEY)
+
+    home.secret("billing", "the-second-value-0123456789")
+    home.run("reload")
+    assert client.get(f"{API}/log").body == STARS
+
+    home.run("secret", "rm", "billing")
+    origin.on("/log", "the-second-value-0123456789")
+    assert "second" not in client.get(f"{API}/log").body
+
+
+def test_stream_that_began_before_the_first_token_masks_it(origin, home, serve):
+    provider = Provider(origin)
+    provider.may_answer.clear()
+    home.secret("crm", host="api.example.test", type="oauth2", token_url=TOKEN_URL, client_id="a")
+    client = serve(policy={"allow": ["api.example.test", {
+        "host": "api.example.test", "paths": "/me", "credential": "crm"}]}).client()
+    outbox, pieces = open_stream(origin, client, EVENTS)
+
+    provider.may_answer.set()
+    assert client.get(f"{API}/me").body == "Ada"
+    outbox.put(provider.token)
+    outbox.put(None)
+
+    assert b"".join(pieces) == b"*" * len(provider.token)
+
+
+def test_unmasked_stream_is_cut_when_its_host_gets_a_credential(origin, home, serve):
+    policy = home.write("policy.yaml", "allow: api.example.test")
+    outbox, pieces = open_stream(origin, serve(policy=policy).client(), EVENTS)
+
+    policy.write_text(json.dumps({"allow": ["api.example.test", {
+        "host": "api.example.test", "paths": "/me", "credential": "billing"}]}))
+    home.run("reload")
+    outbox.put(f"data: {KEY}\n\n")
+
+    with pytest.raises((EOFError, OSError)):
+        next(pieces)
+    outbox.put(None)
+
+
 # ---- Compression ----
 
 def test_compressed_body_is_masked_or_left_as_it_is(origin, client):
@@ -209,6 +253,20 @@ def test_large_stored_body_keeps_its_bytes_or_is_cut(origin, client, home):
         got.extend(connection.pieces(connection.read_head()))
     assert SECRET[:8] not in b"".join(got)
     assert home.record(path="/leaky")["unmapped.masked"] == 1
+
+
+def test_large_body_that_was_compressed_on_request_is_masked(origin, client):
+    noise = random.Random(1).randbytes(5 * MIB)
+    headers = {"Content-Encoding": "gzip", "Vary": "Origin, Accept-Encoding"}
+    stored = gzip.compress(noise, 0)
+    origin.on("/echo", Reply(gzip.compress(noise + SECRET, 0), headers=headers))
+    origin.on("/file", Reply(stored, headers=headers))
+    origin.on("/object", Reply(stored, headers={**headers,
+                                                "X-Goog-Stored-Content-Encoding": "gzip"}))
+
+    assert client.get(f"{API}/echo", {"Accept-Encoding": "gzip"}).content == noise + MASK
+    assert client.get(f"{API}/file", {"Accept-Encoding": "identity"}).content == stored
+    assert client.get(f"{API}/object", {"Accept-Encoding": "gzip"}).content == stored
 
 
 def test_what_cannot_be_read_is_not_passed_on(origin, client):
@@ -262,6 +320,27 @@ def test_bomb_costs_little_memory_and_stalls_nobody(origin, serve):
     assert daemon.peak_memory() - before < 64 * MIB
     checked.wire.reset()
     decoded.wire.reset()
+
+
+@pytest.mark.parametrize("coding", ["br", "zstd"])
+def test_many_bombs_share_the_sandboxs_limit(origin, home, serve, coding):
+    """Each costs its sender a few bytes, and its decoder a window of 2 MiB or more."""
+    home.configure(limits={"held_size": "8MiB"})
+    client = serve(use="billing").client()
+    bomb = flusher(coding)(bytes(8 * MIB))
+    uploads = [client.connect(API) for _ in range(8)]
+
+    for upload in uploads:
+        upload.send("POST", "/up", {"Content-Encoding": coding, "Transfer-Encoding": "chunked"})
+        upload.wire.send(chunk(bomb))
+
+    assert home.record(path="/up")["reason"] == "overloaded"
+    for upload in uploads:
+        upload.wire.reset()
+    wait_for(lambda: len(home.records(path="/up")) == len(uploads), "their ends")
+    origin.on("/down", Reply(COMPRESS[coding](bytes(MIB) + SECRET),
+                             headers={"Content-Encoding": coding}))
+    assert client.get(f"{API}/down").content == bytes(MIB) + MASK
 
 
 def test_slow_reader_gets_all_of_a_body_whose_origin_has_gone(origin, client):

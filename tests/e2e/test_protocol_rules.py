@@ -139,6 +139,20 @@ def test_expect_is_answered_here_and_only_the_commands_of_a_push_are_held(origin
     assert origin.last.content == start + b"rest" and "expect" not in origin.last.headers
 
 
+def test_compressed_push_is_judged_and_its_pack_may_outgrow_the_limit(origin, serve):
+    client = serve(policy=POLICY).client()
+    url, headers = f"{API}/app.git/git-receive-pack", {"Content-Encoding": "gzip"}
+    pack = b"PACK" + bytes(6 << 20)
+
+    refused = client.post(url, gzip.compress(commands("refs/heads/main") + pack), headers)
+    assert "ng refs/heads/main " in refused.body and origin.connections == 0
+
+    for level in (0, 9):
+        body = gzip.compress(commands("refs/heads/agent/a") + pack, level)
+        assert client.post(url, body, headers).body == "ok"
+        assert origin.last.content == body
+
+
 def test_reload_judges_held_requests_again(origin, serve, home):
     policy = home.write("policy.yaml", json.dumps(POLICY))
     client = serve(policy=policy).client()
