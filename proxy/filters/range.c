@@ -1,5 +1,7 @@
 #include "proxy/filters/range.h"
 
+#include "proxy/sandbox.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -20,7 +22,7 @@ struct range {
     struct filter filter;
     struct span name; /* of the field that was widened; empty if none was */
     struct wanted wanted;
-    uint64_t to_skip, to_send;
+    uint64_t margin, to_skip, to_send;
 };
 
 /* Azure's storage has a name of its own for it, which wins over the standard one. */
@@ -112,16 +114,15 @@ static uint64_t least(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-static const char *widened(const struct wanted *wanted, struct arena *arena)
+static const char *widened(const struct wanted *wanted, uint64_t margin, struct arena *arena)
 {
-    uint64_t first = less(wanted->first, RANGE_MARGIN);
+    uint64_t first = less(wanted->first, margin);
 
     if (wanted->suffix)
-        return arena_format(arena, "bytes=-%" PRIu64,
-                            least(wanted->suffix + RANGE_MARGIN, UNBOUNDED));
-    if (wanted->last + RANGE_MARGIN > UNBOUNDED)
+        return arena_format(arena, "bytes=-%" PRIu64, least(wanted->suffix + margin, UNBOUNDED));
+    if (wanted->last + margin > UNBOUNDED)
         return arena_format(arena, "bytes=%" PRIu64 "-", first);
-    return arena_format(arena, "bytes=%" PRIu64 "-%" PRIu64, first, wanted->last + RANGE_MARGIN);
+    return arena_format(arena, "bytes=%" PRIu64 "-%" PRIu64, first, wanted->last + margin);
 }
 
 /* Several ranges of bytes, or one that is not understood, are dropped, as any server may
@@ -129,15 +130,17 @@ static const char *widened(const struct wanted *wanted, struct arena *arena)
 static void on_request_head(struct stream *stream, struct head *head)
 {
     struct range *range = CONTAINER_OF(stream, struct range, filter.client_side);
+    /* In an upload, Azure's field says where the bytes go. */
+    bool uploads = span_eq(head->method, SPAN("PUT")) || span_eq(head->method, SPAN("PATCH"));
 
-    for (size_t i = 0; i < COUNT_OF(range_names); i++) {
+    for (size_t i = 0; !uploads && i < COUNT_OF(range_names); i++) {
         struct span value = fields_value(&head->fields, range_names[i]);
 
         if (counts_bytes(value) && fields_remove(&head->fields, range_names[i]) == 1 &&
             range->name.len == 0 && parse_wanted(value, &range->wanted)) {
             range->name = range_names[i];
             fields_add(&head->fields, head->arena, range->name,
-                       span_of(widened(&range->wanted, head->arena)));
+                       span_of(widened(&range->wanted, range->margin, head->arena)));
         }
     }
     pass_request_head(stream, head);
@@ -163,12 +166,17 @@ static bool narrow(struct range *range, struct head *head)
         return false;
 
     uint64_t first = wanted->suffix ? less(part.last + 1, wanted->suffix) : wanted->first;
-    uint64_t last = least(wanted->last, part.last);
+    /* An origin may send less than was asked for, and stop in the middle of a secret. */
+    bool stops_short = part.total != UNBOUNDED && part.last + 1 < part.total;
+    uint64_t end = less(part.last + 1, stops_short ? range->margin : 0);
+
+    if (part.first > less(first, range->margin) || (stops_short && end <= first))
+        return false;
+
+    uint64_t last = least(wanted->last, end - 1);
 
     if (first == part.first && last == part.last)
         return true;
-    if (first < part.first || (first > last && part.last + 1 < part.total))
-        return false;
     if (first > last) { /* only the margin was within the file */
         head->status = 416;
         head->phrase = SPAN("Range Not Satisfiable");
@@ -220,9 +228,7 @@ static bool asks_for_range(const struct head *request)
 
     for (size_t i = 0; i < COUNT_OF(range_names); i++)
         found |= fields_find(&request->fields, range_names[i]) != NULL;
-    /* In an upload, Azure's field says where the bytes go. */
-    return found && !span_eq(request->method, SPAN("PUT")) &&
-           !span_eq(request->method, SPAN("PATCH"));
+    return found;
 }
 
 struct stream *range_append(struct stream *tail, struct passage *passage,
@@ -250,6 +256,8 @@ struct stream *range_append(struct stream *tail, struct passage *passage,
     struct range *range = xcalloc(1, sizeof *range);
 
     range->filter.release = release;
+    range->margin =
+        size_max(LEAST_RANGE_MARGIN, matcher_longest_spelling(passage->sandbox->grant.matcher));
     range->to_send = UINT64_MAX;
     return filter_append(&range->filter, tail, passage, &client_side, &origin_side);
 }

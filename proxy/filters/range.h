@@ -1,13 +1,14 @@
 /* proxy/filters/range.h: keeps a secret from being fetched in parts too small to recognise.
  *
- * The origin is asked for RANGE_MARGIN more bytes on both sides. Once those have been masked with
- * the rest they are cut off again, so the client gets just the range that it asked for. */
+ * The origin is asked for a margin on both sides, long enough for any secret. Once those have been
+ * masked with the rest they are cut off again, so the client gets just the range that it asked for.
+ */
 #pragma once
 
 #include "proxy/filters/filter.h"
 
 enum {
-    RANGE_MARGIN = 8192,
+    LEAST_RANGE_MARGIN = 8192,
 };
 
 /* Puts the filter after `tail` if the request has a Range, and returns the chain's tail. */

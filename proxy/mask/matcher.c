@@ -317,9 +317,9 @@ bool matcher_finds(const struct matcher *matcher, struct span text)
 }
 
 /* With room for the line before it, by which a wrap is known. */
-static size_t longest_spelling(const struct matcher *matcher)
+size_t matcher_longest_spelling(const struct matcher *matcher)
 {
-    return matcher->longest * MAX_EXPANSION + SHORTEST_WRAPPED_LINE;
+    return matcher ? matcher->longest * MAX_EXPANSION + SHORTEST_WRAPPED_LINE : 0;
 }
 
 size_t matcher_reach(const struct matcher *matcher, struct span text)
@@ -327,7 +327,7 @@ size_t matcher_reach(const struct matcher *matcher, struct span text)
     if (!matcher)
         return 0;
 
-    struct span first = span_take(text, longest_spelling(matcher));
+    struct span first = span_take(text, matcher_longest_spelling(matcher));
     size_t line_end = matcher->tokens_only ? span_index(first, '\n') : first.len;
 
     /* An earlier line end may be a wrap for all that can be seen here. */
@@ -342,7 +342,7 @@ size_t matcher_overlap(const struct matcher *matcher, struct span text)
     if (!matcher)
         return 0;
 
-    size_t most = size_min(text.len, longest_spelling(matcher));
+    size_t most = size_min(text.len, matcher_longest_spelling(matcher));
     const char *last = text.ptr + text.len - most;
     const char *line_end = matcher->tokens_only && most ? memrchr(last, '\n', most) : NULL;
 

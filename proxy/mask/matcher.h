@@ -48,6 +48,9 @@ bool star_out(char *bytes, size_t len);
 /* Points `text` at a starred copy if it has a secret, and returns how many it had. */
 size_t matcher_mask(const struct matcher *matcher, struct span *text, struct arena *arena);
 
+/* The most bytes that it takes to recognise one spelling. */
+size_t matcher_longest_spelling(const struct matcher *matcher);
+
 /* How many of the first bytes of `text` a spelling that began before it can reach; and how many of
  * its last bytes can begin one that goes on. */
 size_t matcher_reach(const struct matcher *matcher, struct span text);

@@ -322,6 +322,20 @@ def test_bomb_costs_little_memory_and_stalls_nobody(origin, serve):
     decoded.wire.reset()
 
 
+def test_uploaded_bomb_stalls_nobody(origin, client, home):
+    compress, zeros = flusher("zstd"), bytes(16 * MIB)
+    bomb = COMPRESS["zstd"](compress(zeros) + compress(zeros) * 16384)  # 256 GiB
+    upload = client.connect(API)
+
+    upload.send("POST", "/up", {"Content-Encoding": "zstd, zstd", "Transfer-Encoding": "chunked"})
+    upload.wire.send(chunk(bomb) + b"0\r\n\r\n")
+    wait_for(lambda: origin.requests, "the head")
+
+    assert [client.get(API).body for _ in range(5)] == ["ok"] * 5
+    assert not home.records(path="/up")
+    upload.wire.reset()
+
+
 @pytest.mark.parametrize("coding", ["br", "zstd"])
 def test_many_bombs_share_the_sandboxs_limit(origin, home, serve, coding):
     """Each costs its sender a few bytes, and its decoder a window of 2 MiB or more."""
@@ -358,14 +372,14 @@ def test_slow_reader_gets_all_of_a_body_whose_origin_has_gone(origin, client):
 FILE = b"a" * 20000 + SECRET + b"z" * 20000
 
 
-def serve_range(request):
+def serve_range(request, file=FILE):
     if "range" not in request.headers:
-        return FILE
+        return file
     first, _, last = request.headers["range"].removeprefix("bytes=").partition("-")
-    part = range(len(FILE))[int(first):int(last or len(FILE)) + 1] if first else range(
-        len(FILE))[-int(last):]
-    return Reply(FILE[part.start:part.stop], 206,
-                 {"Content-Range": f"bytes {part.start}-{part.stop - 1}/{len(FILE)}"})
+    part = range(len(file))[int(first):int(last or len(file)) + 1] if first else range(
+        len(file))[-int(last):]
+    return Reply(file[part.start:part.stop], 206,
+                 {"Content-Range": f"bytes {part.start}-{part.stop - 1}/{len(file)}"})
 
 
 def test_key_cannot_be_fetched_in_ranges(origin, client):
@@ -384,6 +398,31 @@ def test_key_cannot_be_fetched_in_ranges(origin, client):
     assert (past.status, past.headers["content-range"], past.body) == (416, f"bytes */{size}", "")
     several = connection.get("/file", {"Range": "bytes=20000-20010,20011-20040"})
     assert (several.status, several.content) == (200, masked)
+
+
+def test_long_secret_cannot_be_fetched_in_ranges(origin, serve, home):
+    secret = random.Random(1).randbytes(6000).hex()
+    home.secret("billing", secret, host="api.example.test")
+    origin.on("/file", lambda request: serve_range(request, b"a" * 100 + secret.encode()))
+
+    assert serve(use="billing").client().get(f"{API}/file", {"Range": "bytes=100-199"}).body == (
+        "*" * 100)
+
+
+def test_part_without_its_margins_is_not_passed_on(origin, client):
+    def part(first, last):
+        return Reply(FILE[first:last + 1], 206,
+                     {"Content-Range": f"bytes {first}-{last}/{len(FILE)}"})
+
+    origin.on("/capped", part(0, 20020))
+    origin.on("/exact", part(20000, 20020))
+
+    capped = client.get(f"{API}/capped", {"Range": "bytes=0-"})
+    assert capped.status == 206 and set(capped.body) == {"a"}
+    assert capped.headers["content-range"] == f"bytes 0-{len(capped.body) - 1}/{len(FILE)}"
+    for method in ("GET", "PUT"):
+        assert_refusal(client.request(method, f"{API}/exact", {"Range": "bytes=20000-20020"}),
+                       "upstream-protocol")
 
 
 def test_range_of_items_passes_unless_it_is_answered_in_bytes(origin, client):
