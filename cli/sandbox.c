@@ -224,6 +224,8 @@ static int rotate(const struct args *args, struct error *err)
 
     if (answer)
         say("revoked the tokens of %s; `keysluice env %s` prints a new one", name, name);
+    if (span_eq(span_of(text_in(answer, "origin")), SPAN("config")))
+        say("only this home knows that; for replicas, raise its `generation` in the config");
     json_decref(answer);
     return 0;
 }

@@ -193,6 +193,14 @@ def test_revocation_ends_connections_and_is_for_good(serve, home, streaming, nam
     assert home.records(reason="aborted", sandbox=f"{name}/i")
 
 
+def test_rotate_says_that_it_does_not_reach_replicas(serve, home):
+    declare(home)
+    serve(allow="a.example.test")
+
+    assert "`generation`" in home.run("sandbox", "rotate", "ci").stderr
+    assert "`generation`" not in home.run("sandbox", "rotate", "default").stderr
+
+
 def test_rotate_ends_a_relay_that_came_in_by_its_source(listen, serve, home):
     listen(7000, lambda wire: (wire.send("hello"), wire.read_to_end()))
     daemon = serve(allow="tcp://db.example.test:7000", source="127.0.0.1")
