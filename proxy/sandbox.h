@@ -45,7 +45,7 @@ struct sandbox {
     struct link scouts; /* fetches whose dial others may share */
     struct slate slate; /* its rates and its synthetic addresses */
     int64_t query_second;
-    uint64_t query_count; /* DNS queries in that second */
+    uint64_t query_count, refused_query_count; /* DNS queries in that second */
     struct timer expiry;
     int64_t expiry_ms; /* when the first of its clients' tokens ends; 0 if none does */
     size_t held;       /* bytes of bodies; see proxy/hold.h */

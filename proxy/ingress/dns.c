@@ -8,6 +8,9 @@
 enum {
     LARGEST_QUERY = 1500, /* of a longer datagram, only the start is read */
     MAX_UNSENT = 64 << 10,
+    /* Queries count by the work that they make, or a flood would fill a core within its limit. */
+    NEW_NAME_SURCHARGE = 9,
+    NAMES_FOR_A_SURCHARGE = 1024,
 };
 
 static void record(struct worker *worker, const struct sandbox *sandbox, const struct ip *source,
@@ -46,15 +49,14 @@ static bool is_localhost(const struct host *name)
            span_ends(host_span(name), SPAN(".localhost"));
 }
 
-/* Which query of this second it is, from 1. */
-static uint64_t count_query(struct sandbox *sandbox)
+static bool count_query(struct sandbox *sandbox, uint64_t limit)
 {
     int64_t second = clock_steady_ms() / 1000;
 
     if (second != sandbox->query_second)
-        sandbox->query_count = 0;
+        sandbox->query_count = sandbox->refused_query_count = 0;
     sandbox->query_second = second;
-    return ++sandbox->query_count;
+    return ++sandbox->query_count <= limit;
 }
 
 /* Any type but A gets "no such record", never "no such name", which would make musl give up. */
@@ -64,11 +66,14 @@ static void answer_name(struct worker *worker, struct sandbox *sandbox, const st
     const struct settings *settings = &worker->settings;
     struct ip address = {4, {127, 0, 0, 1}};
     enum naming naming = NAMING_AS_BEFORE;
+    size_t held = 0;
 
     if (!is_localhost(&query->name))
         naming = names_assign(&sandbox->slate, &query->name,
                               policy_knows_host(sandbox->grant.policy, &query->name),
-                              &settings->synthetic_range, settings->limits.names, &address);
+                              &settings->synthetic_range, settings->limits.names, &address, &held);
+    sandbox->query_count +=
+        held / NAMES_FOR_A_SURCHARGE + (naming == NAMING_AS_BEFORE ? 0 : NEW_NAME_SURCHARGE);
     if (naming == NAMING_FAILED)
         query->code = DNS_REFUSED;
 
@@ -83,17 +88,13 @@ static void answer_name(struct worker *worker, struct sandbox *sandbox, const st
 static void answer(struct worker *worker, struct sandbox *sandbox, const struct ip *source,
                    struct span message, struct buffer *out)
 {
-    uint64_t limit = worker->settings.limits.queries;
     struct dns_query query = {0};
 
     if (!dns_read_query(message, &query))
         return;
-
-    uint64_t nth = count_query(sandbox);
-
-    if (nth > limit) {
+    if (!count_query(sandbox, worker->settings.limits.queries)) {
         query.code = DNS_REFUSED;
-        if (nth == limit + 1)
+        if (sandbox->refused_query_count++ == 0)
             record(worker, sandbox, source, &query, REASON_RATE_LIMITED, NULL);
         dns_write_answer(&query, NULL, out);
     } else if (query.code != DNS_OK) {

@@ -174,7 +174,7 @@ static bool write_name(struct directory *directory, size_t i, const struct host 
 }
 
 enum naming names_assign(struct slate *slate, const struct host *host, bool known,
-                         const struct cidr *range, size_t limit, struct ip *address)
+                         const struct cidr *range, size_t limit, struct ip *address, size_t *held)
 {
     struct directory directory;
 
@@ -193,6 +193,7 @@ enum naming names_assign(struct slate *slate, const struct host *host, bool know
     ok = ok && mark_used(&directory, i) &&
          ip_from_bytes(span_at(&directory.entries[i].address, sizeof(uint32_t)), address) &&
          cidr_contains(range, address);
+    *held = directory.header.count;
     close_directory(&directory);
     return !ok ? NAMING_FAILED : is_new ? NAMING_NEW : NAMING_AS_BEFORE;
 }

@@ -15,8 +15,9 @@ enum naming {
 };
 
 /* The address in `range` for `host`. At most `limit` known names are kept, and an eighth as many
- * others; the least recently used goes first. */
+ * others; the least recently used goes first.
+ * `held` gets the number of names that the sandbox has, which is what a call costs. */
 enum naming names_assign(struct slate *slate, const struct host *host, bool known,
-                         const struct cidr *range, size_t limit, struct ip *address);
+                         const struct cidr *range, size_t limit, struct ip *address, size_t *held);
 
 bool names_find(struct slate *slate, const struct ip *address, struct host *host);

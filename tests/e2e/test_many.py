@@ -379,6 +379,15 @@ def test_addresses_in_use_are_passed_over_when_the_range_wraps(pair):
     assert len(held) == 80 and len(given) == 254 - 80 and not given & held
 
 
+def test_new_names_count_as_ten_queries(pair):
+    pair(limits={"queries": 100})
+
+    codes = [ask(f"n{number}.example.test").code for number in range(99)]
+
+    assert codes[:10] == [dns.NOERROR] * 10 and REFUSED in codes
+    assert ask("a.example.test", TWO).code == dns.NOERROR
+
+
 def test_flood_of_queries_meets_its_own_limit(pair, home):
     pair(limits={"queries": 5})
 

@@ -108,9 +108,9 @@ static void test_address_stands_for_the_name_that_it_was_last_given_to(void **st
             struct host host = name_of(number), found;
             struct ip address;
 
-            assert_int_not_equal(
-                names_assign(slate, &host, next_random(&seed) % 2, &range, 40, &address),
-                NAMING_FAILED);
+            assert_int_not_equal(names_assign(slate, &host, next_random(&seed) % 2, &range, 40,
+                                              &address, &(size_t){0}),
+                                 NAMING_FAILED);
             last_given_to[address.bytes[3]] = number;
             assert_true(names_find(slate, &address, &found) && host_equal(&found, &host));
 
@@ -138,7 +138,7 @@ static void test_spoilt_slate_never_gives_an_address_outside_the_range(void **st
 
         /* The third byte of the count would only make the test slow. */
         assert_true(at == 18 || slate_write(&slate, SLATE_NAMES + at, &junk, 1));
-        if (names_assign(&slate, &host, true, &range, 8, &address) == NAMING_FAILED)
+        if (names_assign(&slate, &host, true, &range, 8, &address, &(size_t){0}) == NAMING_FAILED)
             continue;
         assert_true(cidr_contains(&range, &address));
         given += names_find(&slate, &address, &found);
