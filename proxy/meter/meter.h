@@ -9,8 +9,8 @@
 
 struct meter;
 
-/* Gives `decision` back, or a refusal, or a decision that `needs` the body. It makes `*meter`. */
-struct decision meter_judge(struct meter **meter, struct passage *passage, struct hold *hold,
+/* Gives `decision` back, or a refusal, or a decision that `needs` the body. It sets `*made`. */
+struct decision meter_judge(struct meter **made, struct passage *passage, struct hold *hold,
                             struct decision decision);
 
 /* For `proceed`, before any filter is added: whether the request can be sent now. If so, its body

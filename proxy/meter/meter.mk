@@ -14,3 +14,5 @@ libkeysluice_a_SOURCES += \
 	proxy/meter/turns.c proxy/meter/turns.h \
 	proxy/meter/unasked.c \
 	proxy/meter/usage.h
+
+unit_tests += tests/unit/meter_test

@@ -6,7 +6,7 @@ enum {
     MAX_LIMIT = 1 << 24,   /* tokens or answers; more than that is as good as no limit */
     TOOL_PREAMBLE = 1024,  /* tokens that providers add to explain tools to the model */
     SHORTEST_MEDIA = 4096, /* bytes of base64 that are taken for a file, not for text */
-    DEEPEST_SETTING = 4,
+    DEEPEST_SETTING = 6,
 };
 
 enum meaning {
@@ -40,6 +40,7 @@ static const struct setting {
     {"*", SPAN_INIT("model"), ~IN(BATCH), MODEL},
     {"requests.*.params.*", SPAN_INIT("model"), IN(BATCH), MODEL},
     {"requests.*.params.*", SPAN_INIT("fallbacks"), IN(BATCH), OTHER_MODEL},
+    {"requests.*.params.tools.*.*", SPAN_INIT("model"), IN(BATCH), OTHER_MODEL},
     {"models.*", SPAN_INIT(""), ANY, OTHER_MODEL},
     {"fallbacks.*.*", SPAN_INIT("model"), ANY, OTHER_MODEL},
     {"tools.*.*", SPAN_INIT("model"), ANY, OTHER_MODEL},

@@ -20,7 +20,7 @@ TEXT_FRAME, CLOSE_FRAME = 1, 8
 def anthropic_events(pieces):
     yield {"type": "message_start", "message": {
         "id": "msg_1", "type": "message", "role": "assistant", "model": "stand-in", "content": [],
-        "usage": {"input_tokens": 9, "output_tokens": 1}}}
+        "usage": {"input_tokens": 9, "cache_read_input_tokens": 30, "output_tokens": 1}}}
     yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
     for text in pieces:
         yield {"type": "content_block_delta", "index": 0,
@@ -36,6 +36,11 @@ def chat_events(pieces):
     for text in pieces:
         yield {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", "content": text}}]}
     yield {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+
+
+def chat_events_with_usage(pieces):
+    yield from ({**chunk, "usage": None} for chunk in chat_events(pieces))
+    yield {"id": "chat_1", "choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 4}}
 
 
 def responses_events(pieces):
@@ -54,7 +59,8 @@ def gemini_events(pieces):
     for text in pieces:
         yield {"candidates": [{"content": {"role": "model", "parts": [{"text": text}]}}]}
     yield {"candidates": [{"content": {"role": "model", "parts": []}, "finishReason": "STOP"}],
-           "usageMetadata": {"promptTokenCount": 9, "candidatesTokenCount": 4}}
+           "usageMetadata": {"promptTokenCount": 9, "candidatesTokenCount": 4,
+                             "thoughtsTokenCount": 2}}
 
 
 def server_sent(event):
@@ -111,8 +117,9 @@ class Models:
             return Reply({"error": {"message": "wrong key"}}, 401)
         if "upgrade" in request.headers:
             return Reply("", 426)
+        chat = chat_events_with_usage if b'"include_usage"' in request.content else chat_events
         for ending, events in (("/v1/messages", anthropic_events),
-                               ("/v1/chat/completions", chat_events),
+                               ("/v1/chat/completions", chat),
                                ("/v1/responses", responses_events),
                                (":streamGenerateContent", gemini_events)):
             if request.path.endswith(ending):

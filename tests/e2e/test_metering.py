@@ -246,7 +246,9 @@ def test_model_is_read_as_the_provider_would(origin, strict):
             "/v1beta/models/bad:generateContent", "/model/bad/invoke", "/v1/batches",
             "/model/good-1/../bad/invoke", "/model/good-1%2F..%2Fbad/invoke",
             "/openai/deployments/bad/chat/completions", "/v1/messages?model=bad",
-            "/v1/messages/batches", "/v1/messages;/count_tokens/../../messages/count_tokens")]
+            "/v1/messages/batches", "/v1/messages;/count_tokens/../../messages/count_tokens")] + [
+        ("/v1/messages/batches", json.dumps({"requests": [{"params": ASK}, {"params": params}]}))
+        for params in ({"model": "bad"}, {**ASK, "tools": [{"model": "bad"}]})]
 
     for path, body in allowed:
         assert strict.post(API + path, body).status == 200, (path, body)
