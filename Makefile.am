@@ -16,6 +16,7 @@ product_libraries = libkeysluice.a $(llhttp_library) $(LLHTTP_LIBS) $(DEPS_LIBS)
 
 BUILT_SOURCES =
 CLEANFILES =
+EXTRA_PROGRAMS =
 EXTRA_DIST = LICENSE docs
 
 # A unit test is one file: `unit_tests += tests/unit/NAME_test` builds tests/unit/NAME_test.c.

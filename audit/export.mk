@@ -14,3 +14,8 @@ libkeysluice_a_SOURCES += \
 	proxy/http/trace.c proxy/http/trace.h
 
 unit_tests += tests/unit/tally_test
+
+# The benchmark builds and runs it.
+EXTRA_PROGRAMS += tests/bench/journal
+tests_bench_journal_LDADD = $(product_libraries)
+CLEANFILES += tests/bench/journal

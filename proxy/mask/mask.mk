@@ -20,6 +20,6 @@ unit_tests += tests/unit/matcher_test tests/unit/sieve_test
 EXTRA_DIST += tests/unit/mask_support.h
 
 # The benchmark builds and runs it.
-EXTRA_PROGRAMS = tests/bench/scan
+EXTRA_PROGRAMS += tests/bench/scan
 tests_bench_scan_LDADD = $(product_libraries)
 CLEANFILES += tests/bench/scan

@@ -8,6 +8,7 @@ from collections import defaultdict
 
 from . import load
 from .attached import attached
+from .auditing import log, verify
 from .lab import GIB, KIB, MIB, SIZES, check, execute
 from .masking import masking
 from .proxies import Direct, Keysluice
@@ -196,4 +197,4 @@ def start(lab, kinds, rounds=7):
 
 MEASURES = {measure.__name__: measure
             for measure in (http1, http2, tls, bulk, relay, latency, idle, rest, slow, start,
-                            masking, attached)}
+                            masking, attached, log, verify)}
