@@ -42,6 +42,7 @@ include policy/local.mk
 include vault/local.mk
 include certs/local.mk
 include audit/local.mk
+include ledger/local.mk
 include keeper/local.mk
 include capture/local.mk
 include proxy/local.mk

@@ -65,6 +65,7 @@ struct entry_end {
     struct entry_count prompt_tokens; /* includes the cached ones */
     struct entry_count cached_tokens;
     struct entry_count completion_tokens;
+    struct entry_count nanos; /* the cost, in billionths of a dollar */
 };
 
 enum {

@@ -66,6 +66,7 @@ static const struct field {
     [30] = {COUNT, AT(end.completion_tokens), 0},
     [31] = {U64, AT(count), 0},
     [32] = {FLAG, AT(truncated), 0},
+    [33] = {COUNT, AT(end.nanos), 0},
 };
 
 enum {

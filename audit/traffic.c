@@ -1,6 +1,7 @@
 #include "audit/traffic.h"
 
 #include "audit/members.h"
+#include "policy/budget.h"
 
 enum {
     ACTION_ALLOWED = 1,
@@ -45,6 +46,17 @@ static unsigned network_activity(const struct entry *entry)
     if (!entry->ended_ms)
         return NETWORK_TRAFFIC;
     return span_eq(entry->end.reason, SPAN("aborted")) ? NETWORK_RESET : NETWORK_FAIL;
+}
+
+static void add_dollars(struct buffer *out, struct span key, struct entry_count nanos)
+{
+    char text[USD_TEXT_SIZE];
+
+    if (!nanos.known || nanos.value > INT64_MAX)
+        return;
+    member_raw(out, key);
+    member_raw(out, span_of(usd_format((int64_t)nanos.value, text)));
+    member_raw(out, SPAN(","));
 }
 
 static bool has_tokens(const struct entry *entry)
@@ -244,6 +256,7 @@ static void add_traffic(struct buffer *out, const struct entry *entry, unsigned 
     member_flag(out, KEY("has_query"), entry->has_query);
     member_nonzero(out, KEY("masked"), entry->end.masked);
     add_count(out, KEY("cached_tokens"), entry->end.cached_tokens);
+    add_dollars(out, KEY("usd"), entry->end.nanos);
 }
 
 void traffic_record(struct chain *chain, const struct entry *entry)

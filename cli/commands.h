@@ -18,6 +18,7 @@
     X(trust)                                                                                       \
     X(policy)                                                                                      \
     X(audit)                                                                                       \
+    X(usage)                                                                                       \
     X(doctor)                                                                                      \
     X(export)                                                                                      \
     X(mint)                                                                                        \

@@ -49,6 +49,8 @@ static const struct flag set_flags[] = {
     {"prefix", "TEXT", "the start of the placeholder, for clients that check it", false},
     {"api", "API", "anthropic, openai, gemini or bedrock: meter it, serve it at the gateway",
      false},
+    {"budget", "BUDGET", "for all sandboxes together, as in '{usd: 500, per: month}', or none",
+     false},
     {"shape", "SHAPE", "plain, or jwt for clients that parse the key", false},
     {"type", "TYPE", "static (the default), aws, oauth2, gcp or github-app", false},
     {"cleartext", NULL, "it may be sent without TLS, as to a local model server", false},

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* Flags that set the credential's field of the same name. */
-static const char *const text_fields[] = {"type", "auth", "prefix", "shape", "api"};
+static const char *const text_fields[] = {"type", "auth", "prefix", "shape", "api", "budget"};
 
 #define OPTION_FLAG(constant, key, flag, ...) flag,
 

@@ -59,6 +59,63 @@ paths:
         "200": {$ref: "#/components/responses/Approval"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/usage:
+    get:
+      operationId: getUsage
+      summary: Tokens and dollars by sandbox and model; 503 if the ledger cannot be read
+      parameters:
+        - {name: sandbox, in: query, description: NAME with its instances or NAME/I, schema: {type: string}}
+        - {name: since, in: query, description: An age such as 7d or a time, schema: {type: string}}
+      responses:
+        "200":
+          description: A row for each sandbox and model. What is not known is null
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [sandbox, model, requests, input_tokens, cached_tokens, output_tokens, usd]
+                  properties:
+                    sandbox: {type: string}
+                    model: {type: [string, "null"]}
+                    requests: {type: integer}
+                    unknown_requests: {type: integer, description: Those with unknown usage; absent if none}
+                    input_tokens: {type: [integer, "null"], description: Cached ones included}
+                    cached_tokens: {type: [integer, "null"]}
+                    output_tokens: {type: [integer, "null"], description: Reasoning included}
+                    usd: {type: [number, "null"]}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/budgets:
+    get:
+      operationId: listBudgets
+      summary: What is left of each budget; 503 if the ledger cannot be read
+      parameters:
+        - {name: sandbox, in: query, description: Leaves out other sandboxes, schema: {type: string}}
+      responses:
+        "200":
+          description: A row for each budget. A limit that it does not have is null
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [kind, name, per, tokens, tokens_used, tokens_left, usd, usd_used, usd_left, resets]
+                  properties:
+                    kind: {enum: [sandbox, run, credential]}
+                    name: {type: string}
+                    per: {enum: [hour, day, month, total]}
+                    tokens: {type: [integer, "null"]}
+                    tokens_used: {type: [integer, "null"], description: Open reservations included}
+                    tokens_left: {type: [integer, "null"]}
+                    usd: {type: [number, "null"]}
+                    usd_used: {type: [number, "null"]}
+                    usd_left: {type: [number, "null"]}
+                    resets: {type: [string, "null"], format: date-time}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/sandboxes:
     get:
       operationId: listSandboxes

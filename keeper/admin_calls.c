@@ -49,7 +49,7 @@ json_t *admin_text(struct span text)
 
 void admin_reply(struct evhttp_request *request, int status, json_t *document)
 {
-    char *text = must(json_dumps(document, JSON_COMPACT));
+    char *text = must(json_dumps(document, JSON_COMPACT | JSON_REAL_PRECISION(15)));
 
     evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
                       status < 400 ? "application/json" : "application/problem+json");

@@ -33,6 +33,7 @@ struct admin_route {
 
 #define ADMIN_ROUTE_TABLES(X)                                                                      \
     X(approval)                                                                                    \
+    X(usage)                                                                                       \
     X(reload)                                                                                      \
     X(sandbox)
 

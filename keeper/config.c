@@ -175,6 +175,8 @@ static const struct section {
     {"upstream", config_read_upstream},
     {"vault", read_vault},
     {"audit", read_audit},
+    {"ledger", config_read_ledger},
+    {"prices", config_read_prices},
     {"synthetic_range", read_synthetic_range},
     {"confinement", read_confinement},
     {"limits", config_read_limits},
@@ -191,7 +193,7 @@ static bool check_keys(const struct yaml_node *root, struct error *err)
                          "file to --policy");
     for (size_t i = 0; i < COUNT_OF(sections); i++)
         known[i] = sections[i].key;
-    return yaml_check_keys(root, "the config", known, WORDS("ledger", "prices"), err);
+    return yaml_check_keys(root, "the config", known, NULL, err);
 }
 
 /* A missing file reads as empty text, which gives the defaults. */
@@ -257,6 +259,7 @@ struct config *config_load(const char *home, const char *path, struct error *err
 
     config->vault.file = arena_format(&config->arena, "%s/vault", home);
     config->vault.key_file = arena_format(&config->arena, "%s/vault.key", home);
+    config->ledger = arena_format(&config->arena, "%s/ledger.db", home);
     config->audit_dir = arena_format(&config->arena, "%s/audit", home);
     if (!path && is_absent(own) ? read_text(config, own, SPAN(""), err)
                                 : read_file(config, path ? path : own, err))

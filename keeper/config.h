@@ -55,6 +55,10 @@ struct config {
     struct settings settings;
     const char *ca_path; /* of `upstream.ca_file`, or NULL */
     struct vault_paths vault;
+    const char *ledger; /* for ledger_place_parse */
+    bool ledger_has_password;
+    const char *prices_path; /* or NULL */
+    struct span prices;      /* see config_load_prices */
     const char *audit_dir;
     uint64_t retain_bytes, retain_ms; /* 0 for the log's own defaults */
     struct sink_spec sinks[SINK_MAX_COUNT];
@@ -97,6 +101,9 @@ bool config_parse_listen(const char *text, enum service service, const char *dir
                          struct arena *arena, struct listen_address *address, struct error *err);
 bool config_parse_source(const char *text, struct cidr *source, struct error *err);
 bool config_check_sandbox_name(const char *name, struct error *err);
+
+/* Compiles the price file, once. It is large, and only a keeper needs it. */
+bool config_load_prices(struct config *config, struct error *err);
 
 /* Reads the gateway's certificate and key, once. Only the daemon needs them, or may be able to. */
 bool config_load_gateway(struct config *config, struct error *err);

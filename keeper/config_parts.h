@@ -27,6 +27,8 @@ bool config_check_map(struct config_reader *reader, const struct yaml_node *node
 /* IP[:PORT], where the IP may be `localhost`. `has_port` tells port 0 from none. */
 bool config_parse_endpoint(const char *text, struct endpoint *endpoint, bool *has_port);
 
+bool config_read_ledger(struct config_reader *reader, const struct yaml_node *node);
+bool config_read_prices(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_limits(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_listen(struct config_reader *reader, const struct yaml_node *node);
 bool config_read_sandboxes(struct config_reader *reader, const struct yaml_node *node);

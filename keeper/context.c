@@ -344,8 +344,8 @@ struct private_things context_private_things(struct context *context, struct are
     add_path(&collector, config->gateway_key_path);
     for (size_t i = 0; i < config->sink_count; i++)
         add_sink(&collector, &config->sinks[i]);
-    /* A config that holds the upstream proxy's password is itself a key file. */
-    if (config->settings.upstream.proxy.authorization)
+    /* A config that holds the upstream proxy's password, or the ledger's, is itself a key file. */
+    if (config->settings.upstream.proxy.authorization || config->ledger_has_password)
         add_path(&collector, config->path);
     for (size_t i = 0; (name = credential_name_at(context, i)); i++)
         add_credential(&collector, context, name);

@@ -7,6 +7,7 @@
 #include "keeper/admin.h"
 #include "keeper/attach_socket.h"
 #include "keeper/attachments.h"
+#include "keeper/clerks.h"
 #include "keeper/lease.h"
 #include "keeper/machine.h"
 #include "keeper/metrics.h"
@@ -41,6 +42,7 @@ void keeper_send_settings(const struct keeper *keeper, struct channel *channel)
     if (upstream->resolvers_are_systems)
         upstream->resolvers = machine_resolvers(keeper->machine, &upstream->resolver_count);
     send_settings(channel, &message);
+    channel_send(channel, MESSAGE_PRICES, keeper->context->config->prices, -1);
 }
 
 static void brief(void *arg, struct channel *channel, int journal)
@@ -52,6 +54,7 @@ static void brief(void *arg, struct channel *channel, int journal)
     if (journal >= 0)
         send_empty(channel, MESSAGE_JOURNAL, journal);
     send_addresses(channel, machine_addresses(keeper->machine));
+    clerks_link(keeper->clerks, channel);
     if (keeper->slates >= 0)
         send_empty(channel, MESSAGE_SLATES, keeper->slates);
     for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
@@ -264,6 +267,8 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
     }
     keeper->approvals = approvals_new(keeper);
     doors_init(&keeper->doors);
+    keeper->clerks = clerks_new(keeper);
+    list_init(&keeper->usage_calls);
     keeper->attachments = attachments_new(keeper);
     if (!load_state(keeper, err) || !open_log(keeper, err) || !start_workers(keeper, err)) {
         keeper_stop(keeper, 0, &ignored);
@@ -312,6 +317,7 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     changes_stop(keeper);
     if (keeper->supervisor)
         supervisor_stop(keeper->supervisor, drain_ms);
+    usage_calls_refuse(keeper);
     admin_close(keeper->admin);
     keeper->admin = NULL;
     if (keeper->supervisor)
@@ -320,6 +326,7 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
     supervisor_free(keeper->supervisor);
     keeper->supervisor = NULL;
     approvals_free(keeper->approvals);
+    clerks_free(keeper->clerks);
     event_del(keeper->tick);
     machine_free(keeper->machine);
     roster_free(keeper->roster);

@@ -1,7 +1,8 @@
 /* keeper/messages.h: everything that the keeper and a worker say to each other.
  *
- * A new worker gets, in this order: SETTINGS, JOURNAL, OWN_ADDRESSES, SLATES, each SANDBOX_PUT,
- * each LISTENER, SYNC. All but SLATES may come again later. It exits when the channel closes.
+ * A new worker gets, in this order: SETTINGS, JOURNAL, OWN_ADDRESSES, CLERK, SLATES, each
+ * SANDBOX_PUT, each LISTENER, SYNC. All but SLATES may come again later. It exits when the channel
+ * closes.
  *
  * A decoder is false for a body that is not exactly one such message. What it gives borrows from
  * the message and from `arena`, unless its comment says otherwise. */
@@ -27,6 +28,8 @@ enum message_type {
     MESSAGE_JOURNAL,        /* no body; the descriptor is for journal_switch */
     MESSAGE_OWN_ADDRESSES,  /* this machine's, replacing the last list */
     MESSAGE_SLATES,         /* no body; the descriptor is for proxy/slate.h. It may never come */
+    MESSAGE_PRICES,         /* for prices_load; it follows each SETTINGS */
+    MESSAGE_CLERK,          /* no body; the descriptor leads to the ledger: see ledger/clerk.h */
     MESSAGE_SANDBOX_PUT,    /* adds the sandbox with this id, or replaces its content */
     MESSAGE_SANDBOX_REMOVE, /* number: its id. Its listeners are removed first */
     MESSAGE_LISTENER,

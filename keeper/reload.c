@@ -36,6 +36,8 @@ static const char *needs_restart(enum keeper_role role, const struct config *old
         return "audit.dir";
     if (role == KEEPER_RUN && !config_same_sinks(old, new))
         return "audit.sinks"; /* their tokens were hidden at the start */
+    if (!same_text(old->ledger, new->ledger))
+        return "ledger";
     if (!ip_eq(&old_range->ip, &new_range->ip) || old_range->bits != new_range->bits)
         return "synthetic_range";
     if (old->settings.best_effort_confinement != new->settings.best_effort_confinement)
@@ -83,6 +85,9 @@ static bool check_nothing_new_to_guard(const struct context *context, const stru
                         "the sandbox could change %s, the new command of %s; start `run` again",
                         program_of(now), now->fields->name);
     }
+    if (is_newly_exposed(context->home, context->config->prices_path, new->prices_path))
+        return fail(err, "the sandbox could change %s, the new prices; start `run` again",
+                    new->prices_path);
     if (is_newly_exposed(context->home, context->config->ca_path, new->ca_path))
         return fail(err, "the sandbox could change %s, the new ca_file; start `run` again",
                     new->ca_path);
@@ -151,7 +156,7 @@ static void swap_config(struct context *context, struct change *change)
 
 bool keeper_settle(struct keeper *keeper, struct roster *roster, struct error *err)
 {
-    if (!keeper_prepare_doors(keeper, err))
+    if (!config_load_prices(keeper->context->config, err) || !keeper_prepare_doors(keeper, err))
         return false;
     if (!keeper->store || roster_store_declare(keeper->store, roster, err))
         return true;

@@ -35,6 +35,11 @@ enum limit_unit {
     X(names, LIMIT_COUNT, "8192", "1", "1000000")                                                  \
     X(queries, LIMIT_COUNT, "10000", "1", "1000000")                                               \
     X(leaves, LIMIT_COUNT, "4096", "1", "1000000")                                                 \
+    X(ledger_timeout, LIMIT_TIME, "3s", "10ms", "10m")                                             \
+    X(budget_wait, LIMIT_TIME, "60s", "0s", "7d")                                                  \
+    X(reserve_input, LIMIT_COUNT, "100000", "0", "100000000")                                      \
+    X(reserve_output, LIMIT_COUNT, "32000", "1", "100000000")                                      \
+    X(reserve_output_cap, LIMIT_COUNT, "1000000", "1", "100000000")                                \
     X(drain_timeout, LIMIT_TIME, "10s", "0s", "7d")
 
 /* Times are milliseconds and sizes are bytes. */

@@ -32,6 +32,8 @@ struct keeper {
     struct supervisor *supervisor;
     int slates; /* see process_make_slates */
     struct approvals *approvals;
+    struct clerks *clerks;
+    struct link usage_calls; /* open ones: see admin_usage.c */
     struct admin *admin;
     struct event *tick;
 

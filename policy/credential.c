@@ -178,6 +178,8 @@ bool credential_set(struct credential *credential, const char *field, const char
         return parse_auth(value, &credential->auth, err);
     if (strcmp(field, "api") == 0)
         return set_api(credential, value, err);
+    if (strcmp(field, "budget") == 0)
+        return budget_parse(value, &credential->budget, err);
     if (strcmp(field, "type") == 0)
         return credential_set_type(credential, value, err);
     if (strcmp(field, "shape") == 0)
@@ -292,6 +294,11 @@ bool credential_finish(struct credential *credential, struct error *err)
         return fail_usage(err,
                           "credential `%s` has no hosts; name those that its secret may go "
                           "to, with --host (or `hosts` in the config)",
+                          credential->name);
+    if (budget_is_set(&credential->budget) && credential->api == API_NONE)
+        return fail_usage(err,
+                          "credential `%s` has a budget, but is not metered; say which API it "
+                          "is for, with --api (or `api` in the config)",
                           credential->name);
     if (!credential_finish_options(credential, err))
         return false;

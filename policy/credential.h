@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/span.h"
 #include "base/yaml.h"
+#include "policy/budget.h"
 #include "policy/credential_options.h"
 #include "policy/host.h"
 
@@ -51,6 +52,7 @@ struct credential {
     bool jwt;                             /* `shape: jwt`: the placeholder parses as a JWT */
     bool cleartext;
     enum api api;
+    struct budget budget; /* shared by all sandboxes */
     enum credential_type type;
     char *options[OPTION_COUNT]; /* NULL where not set */
 
@@ -65,7 +67,7 @@ struct credential *credential_new(const char *name, struct error *err);
 struct credential *credential_copy(const struct credential *credential);
 void credential_free(struct credential *credential); /* NULL is fine */
 
-/* Each replaces the whole field. `field` is api, auth, prefix, shape, type or cleartext. */
+/* Each replaces the whole field. `field` is api, auth, budget, prefix, shape, type or cleartext. */
 bool credential_set(struct credential *credential, const char *field, const char *value,
                     struct error *err);
 bool credential_set_hosts(struct credential *credential, const char *const *hosts, size_t count,

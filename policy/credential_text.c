@@ -73,12 +73,20 @@ static bool set_options(struct credential *credential, const struct yaml_node *m
 bool credential_set_yaml(struct credential *credential, const struct yaml_node *map,
                          struct error *err)
 {
-    static const char *const keys[] = {
-        "hosts", "auth",      "env", "prefix", "shape",
-        "type",  "cleartext", "api", "from",   CREDENTIAL_OPTIONS(OPTION_KEY) NULL};
-    static const char *const later[] = {"budget", NULL};
+    static const char *const keys[] = {"hosts",
+                                       "auth",
+                                       "env",
+                                       "prefix",
+                                       "shape",
+                                       "type",
+                                       "cleartext",
+                                       "api",
+                                       "budget",
+                                       "from",
+                                       CREDENTIAL_OPTIONS(OPTION_KEY) NULL};
 
-    return yaml_check_keys(map, "a credential", keys, later, err) &&
+    return yaml_check_keys(map, "a credential", keys, NULL, err) &&
+           budget_read(yaml_get(map, "budget"), &credential->budget, err) &&
            set_list(credential, map, "hosts", credential_set_hosts, err) &&
            set_list(credential, map, "env", credential_set_env, err) &&
            set_text(credential, map, "auth", err) && set_text(credential, map, "prefix", err) &&
@@ -91,7 +99,7 @@ char *credential_to_json(const struct credential *credential)
 {
     json_t *hosts = must(json_array());
     json_t *env = must(json_array());
-    char host[AUTHORITY_SIZE], auth[AUTH_TEXT_SIZE];
+    char host[AUTHORITY_SIZE], auth[AUTH_TEXT_SIZE], budget[BUDGET_TEXT_SIZE];
 
     for (size_t i = 0; i < credential->host_count; i++)
         json_array_append_new(hosts, json_string(host_pattern_format(&credential->hosts[i], host)));
@@ -104,6 +112,9 @@ char *credential_to_json(const struct credential *credential)
                   "shape", credential->jwt ? "jwt" : "plain", "cleartext", credential->cleartext));
 
     json_object_set_new(object, "api", json_string(api_name(credential->api)));
+    if (budget_is_set(&credential->budget))
+        json_object_set_new(object, "budget",
+                            json_string(budget_format(&credential->budget, budget)));
     if (credential->type != CREDENTIAL_STATIC)
         json_object_set_new(object, "type", json_string(credential_type_name(credential->type)));
     for (enum credential_option option = 0; option < OPTION_COUNT; option++)

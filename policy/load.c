@@ -91,14 +91,13 @@ static bool load_each(struct loader *loader, const struct yaml_node *list,
 
 static bool check_top(const struct yaml_node *root, struct error *err)
 {
-    static const char *const keys[] = {"allow", "ask",   "deny",    "use",    "unlisted",
-                                       "hide",  "tests", "version", "models", NULL};
-    static const char *const later[] = {"budget", NULL};
+    static const char *const keys[] = {"allow", "ask",     "deny",   "use",    "unlisted", "hide",
+                                       "tests", "version", "models", "budget", NULL};
     const struct yaml_node *version = yaml_get(root, "version");
 
     if (version && strcmp(version->text, "1") != 0)
         return yaml_fail(version, err, "this keysluice reads only `version: 1`");
-    return yaml_check_keys(root, "a policy", keys, later, err);
+    return yaml_check_keys(root, "a policy", keys, NULL, err);
 }
 
 static bool load_file(struct loader *loader, const struct policy_source *source)
@@ -115,6 +114,7 @@ static bool load_file(struct loader *loader, const struct policy_source *source)
            load_each(loader, yaml_get(root, "use"), load_use_item) &&
            load_models(loader, yaml_get(root, "models")) &&
            load_each(loader, yaml_get(root, "hide"), load_hide) &&
+           budget_read(yaml_get(root, "budget"), &loader->policy->budget, loader->err) &&
            load_each(loader, yaml_get(root, "tests"), load_test);
 }
 

@@ -33,6 +33,7 @@ struct policy {
     size_t git_setting_count;
     struct policy_test *tests;
     size_t test_count;
+    struct budget budget;
 };
 
 struct loader {

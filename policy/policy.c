@@ -40,6 +40,11 @@ const char *policy_hide(const struct policy *policy, size_t index)
     return policy->hidden[index];
 }
 
+const struct budget *policy_budget(const struct policy *policy)
+{
+    return &policy->budget;
+}
+
 size_t policy_git_setting_count(const struct policy *policy)
 {
     return policy->git_setting_count;

@@ -65,6 +65,9 @@ bool policy_allows_model(const struct policy *policy, struct span name);
 size_t policy_hide_count(const struct policy *policy);
 const char *policy_hide(const struct policy *policy, size_t index);
 
+/* Never NULL: see budget_is_set. */
+const struct budget *policy_budget(const struct policy *policy);
+
 /* git settings that the presets in use want in the sandbox, for GIT_CONFIG_KEY_n and _VALUE_n. */
 struct git_setting {
     const char *key, *value;

@@ -24,7 +24,8 @@ static bool apply_settings(struct helper *helper, struct span body, struct error
         resolver_new(&helper->loop, upstream->resolvers, upstream->resolver_count,
                      upstream->resolver_count == 0 || upstream->resolvers_are_systems);
     if (!helper->confined)
-        helper->confined = confine_worker(helper->settings.best_effort_confinement, err);
+        helper->confined =
+            helper->keeps_files || confine_worker(helper->settings.best_effort_confinement, err);
     return helper->confined;
 }
 

@@ -7,12 +7,13 @@
 #include "keeper/helper.h"
 #include "proxy/origin/dial.h"
 
-/* Set the first three members, and zero the rest. */
+/* Set the first four members, and zero the rest. */
 struct helper {
     const char *name; /* as `ps` shows it, in at most 15 bytes */
     /* Gets the keeper's messages, only once the process is confined. False ends the loop. */
     bool (*on_message)(struct helper *helper, struct message *message, struct error *err);
     bool outlives_keeper; /* otherwise the loop stops when the keeper is gone */
+    bool keeps_files;     /* it is not confined, and so must read nothing remote */
 
     struct loop loop;
     struct dialer dialer;

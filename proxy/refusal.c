@@ -67,6 +67,9 @@ struct head refusal_head(const struct refusal *refusal, struct arena *arena)
     add(&head, "Cache-Control", "no-store");
     if (refusal->status == 407)
         add(&head, "Proxy-Authenticate", "Basic realm=\"keysluice\"");
+    /* Anthropic's and OpenAI's SDKs retry every other 429. */
+    if (refusal->reason == REASON_BUDGET_EXHAUSTED)
+        add(&head, "X-Should-Retry", "false");
     if (refusal->retry_after_ms)
         add(&head, "Retry-After",
             arena_format(arena, "%llu",

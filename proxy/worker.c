@@ -81,6 +81,15 @@ static bool apply_addresses(struct worker *worker, struct message *message, stru
     return true;
 }
 
+static bool put_sandbox(struct worker *worker, const struct sandbox_message *sandbox,
+                        struct error *err)
+{
+    if (!sandboxes_put(&worker->sandboxes, sandbox, err))
+        return false;
+    budgets_declare(worker, sandbox_by_id(&worker->sandboxes, sandbox->id));
+    return true;
+}
+
 static void start_draining(struct worker *worker, uint64_t ms)
 {
     worker->draining = true;
@@ -135,8 +144,11 @@ static bool apply(struct worker *worker, struct message *message, struct arena *
     case MESSAGE_SLATES:
         return sandboxes_share(&worker->sandboxes, take_descriptor(message));
     case MESSAGE_SANDBOX_PUT:
-        return decode_sandbox(message, arena, &sandbox) &&
-               sandboxes_put(&worker->sandboxes, &sandbox, err);
+        return decode_sandbox(message, arena, &sandbox) && put_sandbox(worker, &sandbox, err);
+    case MESSAGE_PRICES:
+        return prices_load(&worker->budgets.prices, message->body);
+    case MESSAGE_CLERK:
+        return budgets_link(worker, take_descriptor(message));
     case MESSAGE_LISTENER:
         return decode_listener(message, &listener) &&
                listener_open(worker, &listener, take_descriptor(message));
@@ -210,6 +222,7 @@ static void start(struct worker *worker, int channel_fd)
         (struct dialer){.loop = &worker->loop, .settings = &worker->settings, .tls = &worker->tls};
     list_init(&worker->listeners);
     list_init(&worker->strangers);
+    budgets_init(&worker->budgets);
     leaves_init(&worker->leaves, worker->keeper, &worker->settings.limits);
     recorder_init(&worker->recorder, &worker->loop, worker->keeper);
     timer_init(&worker->drain_deadline, &worker->loop, on_drain_deadline);
@@ -224,6 +237,7 @@ static void finish(struct worker *worker)
     resolver_release(worker->dialer.resolver);
     loop_settle(&worker->loop);
     recorder_free(&worker->recorder);
+    budgets_free(&worker->budgets);
     leaves_free(&worker->leaves);
     table_free(&worker->asks.by_serial);
     timer_stop(&worker->drain_deadline);

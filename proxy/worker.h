@@ -4,6 +4,7 @@
 #pragma once
 
 #include "proxy/ask.h"
+#include "proxy/budget.h"
 #include "proxy/leaves.h"
 #include "proxy/origin/dial.h"
 #include "proxy/recorder.h"
@@ -27,6 +28,7 @@ struct worker {
     struct dialer dialer;
     struct recorder recorder;
     struct asks asks;
+    struct budgets budgets;
 
     bool configured, draining;
     struct timer drain_deadline;

@@ -29,9 +29,7 @@ void tab_free(struct tab *tab)
 
 bool tab_has_budget(const struct passage *passage, const struct credential *credential)
 {
-    (void)passage;
-    (void)credential;
-    return false;
+    return budget_applies(passage->sandbox, credential);
 }
 
 struct decision tab_judge(struct tab *tab, struct decision allowed)
@@ -65,10 +63,27 @@ struct decision tab_judge(struct tab *tab, struct decision allowed)
 
 /* ---- The cost ---- */
 
+static void on_answer(void *context, const struct fault *refusal)
+{
+    struct tab *tab = context;
+    bool waited = tab->state == TAB_WAITING;
+
+    tab->state = refusal ? TAB_REFUSED : TAB_ADMITTED;
+    if (refusal)
+        tab->passage->ops->stop(tab->passage, refusal);
+    else if (waited)
+        tab->passage->ops->proceed(tab->passage);
+}
+
 bool tab_admits(struct tab *tab)
 {
-    (void)tab;
-    return true;
+    if (tab->order.call.kind == ROUTE_FREE)
+        return true;
+    if (tab->state == TAB_NEW)
+        tab->reservation = budget_reserve(tab->passage, &tab->order.call, on_answer, tab);
+    if (tab->state == TAB_NEW)
+        tab->state = TAB_WAITING;
+    return tab->state == TAB_ADMITTED;
 }
 
 void tab_note(struct tab *tab, const struct usage *usage)
@@ -84,9 +99,15 @@ void tab_note(struct tab *tab, const struct usage *usage)
     end->prompt_tokens = (struct entry_count){known, usage->input};
     end->cached_tokens = (struct entry_count){known, usage->cached};
     end->completion_tokens = (struct entry_count){known && !usage->no_output, usage->output};
+
+    int64_t nanos = tab->reservation ? budget_price(tab->reservation, &tab->usage) : -1;
+
+    end->nanos = (struct entry_count){nanos >= 0, nanos >= 0 ? (uint64_t)nanos : 0};
 }
 
 void tab_settle(struct tab *tab)
 {
-    (void)tab;
+    if (tab->reservation)
+        budget_settle(tab->reservation, &tab->usage);
+    tab->reservation = NULL;
 }

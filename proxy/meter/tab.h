@@ -4,6 +4,7 @@
  * where metering meets the policy's `models` and the budgets. */
 #pragma once
 
+#include "proxy/budget.h"
 #include "proxy/meter/order.h"
 #include "proxy/meter/usage.h"
 #include "proxy/passage.h"
@@ -15,6 +16,14 @@ struct tab {
     struct order order;
     bool too_large; /* that is why the order has a problem */
     struct usage usage;
+
+    enum {
+        TAB_NEW,
+        TAB_WAITING, /* for the ledger */
+        TAB_ADMITTED,
+        TAB_REFUSED,
+    } state;
+    struct reservation *reservation;
 };
 
 void tab_open(struct tab *tab);

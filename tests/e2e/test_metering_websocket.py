@@ -129,3 +129,16 @@ def test_socket_is_cut(talk, home, cause):
     with contextlib.suppress(OSError):
         assert talk.origin.at_end()
     assert calls(home, 1) == [("a", "model-not-allowed" if cause == "reload" else "aborted", None)]
+
+
+def test_each_call_is_held_to_the_budget(talk, home):
+    home.run("secret", "set", "llm", "--keep-value", "--budget", "tokens: 30")
+    talk.call(model="a", stream_id="x")
+    talk.say(model="a", stream_id="y")  # It waits for what the first turns out to use.
+    talk.event("response.completed", (20, 2), stream_id="x")
+    assert json.loads(talk.arrival()[1])["stream_id"] == "y"
+    talk.event("response.completed", (20, 2), stream_id="y")
+    talk.say(model="a")
+
+    refusal = talk.heard()
+    assert refusal["status"] == 429 and "is used up" in refusal["error"]["message"]

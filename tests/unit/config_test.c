@@ -95,6 +95,11 @@ static void test_no_file_gives_the_defaults(void **state)
         .names = 8192,
         .queries = 10000,
         .leaves = 4096,
+        .ledger_timeout = 3000,
+        .budget_wait = 60000,
+        .reserve_input = 100000,
+        .reserve_output = 32000,
+        .reserve_output_cap = 1000000,
         .drain_timeout = 10000,
     };
     struct host host = host_of("a.example");

@@ -123,15 +123,6 @@ static void test_bad_policies_name_their_place_and_the_fix(void **state)
     expect_errors(cases, COUNT_OF(cases));
 }
 
-static void test_what_is_not_built_is_never_ignored(void **state)
-{
-    (void)state;
-    static const char *const texts[] = {"budget: {usd: 1}"};
-
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        expect_error(span_of(texts[i]), "1:", "not supported in this version");
-}
-
 static void test_files_as_people_save_them_read_the_same(void **state)
 {
     (void)state;
@@ -269,7 +260,6 @@ int main(void)
         cmocka_unit_test(test_bad_yaml_names_its_place),
         cmocka_unit_test(test_aliases_cannot_multiply_without_bound),
         cmocka_unit_test(test_bad_policies_name_their_place_and_the_fix),
-        cmocka_unit_test(test_what_is_not_built_is_never_ignored),
         cmocka_unit_test(test_files_as_people_save_them_read_the_same),
         cmocka_unit_test(test_flags_and_the_configs_deny_list_add_to_the_file),
         cmocka_unit_test(test_a_hundred_thousand_rules),

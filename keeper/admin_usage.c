@@ -1,0 +1,113 @@
+/* The admin API's view of the ledger. */
+#include "audit/moment.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "keeper/admin_calls.h"
+#include "keeper/clerks.h"
+#include "keeper/state.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_OPEN_CALLS = 16, /* each is a process */
+};
+
+struct usage_call {
+    struct link link;
+    struct enquiry enquiry;
+    struct evhttp_request *request;
+    json_t *(*render)(const struct summary *summary);
+    char *sandbox;
+};
+
+static void on_done(struct enquiry *enquiry, const char *failure)
+{
+    struct usage_call *open = CONTAINER_OF(enquiry, struct usage_call, enquiry);
+
+    if (failure)
+        admin_refuse(open->request, 503, "%s", failure);
+    else
+        admin_reply(open->request, 200, open->render(&enquiry->summary));
+    enquiry_end(enquiry);
+    link_remove(&open->link);
+    free(open->sandbox);
+    free(open);
+}
+
+void usage_calls_refuse(struct keeper *keeper)
+{
+    for (struct link *link; (link = list_shift(&keeper->usage_calls));)
+        on_done(&CONTAINER_OF(link, struct usage_call, link)->enquiry, "keysluice is stopping");
+}
+
+/* For the caller to free; NULL if it was not given. */
+static char *parameter(struct span query, struct span wanted)
+{
+    for (struct span pair, name, value; span_next(&query, '&', &pair);) {
+        if (span_cut(pair, '=', &name, &value) && span_eq(name, wanted)) {
+            struct buffer plain = {0};
+
+            text_percent_decode(&plain, value);
+
+            char *text = xstrdup(buffer_string(&plain));
+
+            buffer_free(&plain);
+            return text;
+        }
+    }
+    return NULL;
+}
+
+static size_t count_open(const struct keeper *keeper)
+{
+    size_t count = 0;
+
+    for (struct link *link = keeper->usage_calls.next; link != &keeper->usage_calls;
+         link = link->next)
+        count++;
+    return count;
+}
+
+static void enquire(const struct admin_call *call, json_t *(*render)(const struct summary *))
+{
+    struct keeper *keeper = call->keeper;
+    char *since = parameter(call->query, SPAN("since"));
+    int64_t now_ms = clock_wall_ms();
+    uint64_t since_ms = 0;
+    struct error err = {0};
+
+    if (since && !moment_parse(since, (uint64_t)now_ms, &since_ms, &err)) {
+        admin_refuse(call->request, 422, "%s", err.message);
+    } else if (count_open(keeper) == MAX_OPEN_CALLS) {
+        admin_refuse(call->request, 503, "the ledger is being read %d times already; try again",
+                     MAX_OPEN_CALLS);
+    } else {
+        struct usage_call *open = xmalloc(sizeof *open);
+        char *sandbox = parameter(call->query, SPAN("sandbox"));
+
+        *open = (struct usage_call){
+            .enquiry = {{.sandbox = sandbox, .now_ms = now_ms}, (int64_t)since_ms, .done = on_done},
+            .request = call->request,
+            .render = render,
+            .sandbox = sandbox};
+        list_append(&keeper->usage_calls, &open->link);
+        enquiry_start(&open->enquiry, keeper->options.events, keeper->context->config);
+    }
+    free(since);
+}
+
+static void call_usage(const struct admin_call *call)
+{
+    enquire(call, summary_uses_json);
+}
+
+static void call_budgets(const struct admin_call *call)
+{
+    enquire(call, summary_budgets_json);
+}
+
+const struct admin_route usage_routes[] = {
+    {"GET", "/v1/usage", call_usage, NULL, "sandbox since"},
+    {"GET", "/v1/budgets", call_budgets, NULL, "sandbox"},
+    {0},
+};

@@ -1,0 +1,15 @@
+/* ledger/script.h: the commands that run ledger/post.lua on a server, and what its replies mean. */
+#pragma once
+
+#include "ledger/book.h"
+
+struct redisReply;
+
+/* Each appends one command. The first returns how many it wrote: the last reply is `sha`. */
+size_t script_write_opening(const struct ledger_place *place, struct buffer *out);
+void script_write_posting(const char *sha, const struct posting *posting, struct buffer *out);
+void script_write_reading(const char *sha, struct stretch stretch, struct buffer *out);
+
+/* False for a reply of any other shape. */
+bool script_read_ruling(const struct redisReply *reply, struct ruling *ruling);
+bool script_read_summary(const struct redisReply *reply, struct summary *summary);

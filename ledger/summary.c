@@ -1,0 +1,207 @@
+#include "ledger/summary.h"
+
+#include "keeper/admin_calls.h"
+#include "keeper/codec.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+struct stretch stretch_since(int64_t since_ms, int64_t now_ms)
+{
+    int64_t minute = since_ms / MINUTE_MS, day = minute / MINUTES_A_DAY;
+
+    if (since_ms > now_ms)
+        return (struct stretch){.first_day = INT32_MAX};
+    if (minute <= now_ms / MINUTE_MS - MINUTES_KEPT)
+        return (struct stretch){.first_day = day};
+    return (struct stretch){minute, (day + 1) * MINUTES_A_DAY, day + 1};
+}
+
+void summary_free(struct summary *summary)
+{
+    table_free(&summary->by_key);
+    arena_free(&summary->arena);
+}
+
+static bool is_wanted(const struct summary *summary, struct span sandbox)
+{
+    struct span wanted = span_of(summary->sandbox);
+
+    return !summary->sandbox || span_eq(sandbox, wanted) ||
+           (span_starts(sandbox, wanted) && sandbox.ptr[wanted.len] == '/');
+}
+
+void summary_add_use(struct summary *summary, const struct use *use)
+{
+    if (!is_wanted(summary, use->sandbox))
+        return;
+
+    char *key = xformat("%.*s\n%.*s", SPAN_ARG(use->sandbox), SPAN_ARG(use->model));
+    struct use *row = table_get(&summary->by_key, span_of(key));
+
+    if (!row) {
+        row = arena_alloc(&summary->arena, 1, sizeof *row);
+        row->sandbox = arena_copy(&summary->arena, use->sandbox);
+        row->model = arena_copy(&summary->arena, use->model);
+        table_put(&summary->by_key, arena_copy(&summary->arena, span_of(key)), row);
+        summary->uses =
+            arena_grow(&summary->arena, summary->uses, summary->use_count, sizeof(struct use *));
+        summary->uses[summary->use_count++] = row;
+    }
+    for (size_t i = 0; i < TALLY_COUNT; i++)
+        row->tally[i] = quantity_add(row->tally[i], use->tally[i]);
+    free(key);
+}
+
+/* A credential's budget is every sandbox's business. */
+void summary_add_standing(struct summary *summary, const struct standing *standing)
+{
+    struct span kind, name;
+
+    if (!budget_is_set(&standing->account.budget) ||
+        !span_cut(standing->account.name, ':', &kind, &name) ||
+        !(span_eq(kind, SPAN("credential")) || is_wanted(summary, name)))
+        return;
+    summary->standings = arena_grow(&summary->arena, summary->standings, summary->standing_count,
+                                    sizeof *summary->standings);
+
+    struct standing *copy = &summary->standings[summary->standing_count++];
+
+    *copy = *standing;
+    copy->account.name = arena_copy(&summary->arena, standing->account.name);
+}
+
+void summary_encode(const struct summary *summary, struct buffer *out)
+{
+    put_count(out, summary->use_count);
+    for (size_t i = 0; i < summary->use_count; i++) {
+        wire_put_bytes(out, summary->uses[i]->sandbox);
+        wire_put_bytes(out, summary->uses[i]->model);
+        for (size_t column = 0; column < TALLY_COUNT; column++)
+            wire_put_u64(out, (uint64_t)summary->uses[i]->tally[column]);
+    }
+    put_count(out, summary->standing_count);
+    for (size_t i = 0; i < summary->standing_count; i++) {
+        wire_put_bytes(out, summary->standings[i].account.name);
+        put_budget(out, &summary->standings[i].account.budget);
+        put_amount(out, summary->standings[i].used);
+    }
+}
+
+static int compare_uses(const void *left, const void *right)
+{
+    const struct use *a = *(struct use *const *)left, *b = *(struct use *const *)right;
+    int order = strcmp(a->sandbox.ptr, b->sandbox.ptr);
+
+    return order ? order : strcmp(a->model.ptr, b->model.ptr);
+}
+
+static int compare_standings(const void *left, const void *right)
+{
+    const struct standing *a = left, *b = right;
+
+    return strcmp(a->account.name.ptr, b->account.name.ptr);
+}
+
+bool summary_decode(struct span body, struct summary *summary)
+{
+    struct wire_reader in = {.rest = body};
+
+    for (size_t left = get_count(&in); left && !in.failed; left--) {
+        struct use use = {.sandbox = wire_get_bytes(&in)};
+
+        use.model = wire_get_bytes(&in);
+        for (size_t column = 0; column < TALLY_COUNT; column++)
+            use.tally[column] = get_quantity(&in);
+        summary_add_use(summary, &use);
+    }
+    for (size_t left = get_count(&in); left && !in.failed; left--) {
+        struct standing standing = {.account.name = wire_get_bytes(&in)};
+
+        standing.account.budget = get_budget(&in);
+        standing.used = get_amount(&in);
+        summary_add_standing(summary, &standing);
+    }
+    if (summary->use_count)
+        qsort(summary->uses, summary->use_count, sizeof(struct use *), compare_uses);
+    if (summary->standing_count)
+        qsort(summary->standings, summary->standing_count, sizeof *summary->standings,
+              compare_standings);
+    return wire_done(&in);
+}
+
+/* ---- JSON ---- */
+
+static json_t *dollars_if(bool known, int64_t nanos)
+{
+    return known ? json_real((double)nanos / (double)NANOS_PER_USD) : json_null();
+}
+
+static json_t *count_if(bool known, int64_t count)
+{
+    return known ? json_integer(count) : json_null();
+}
+
+static json_t *use_json(const struct use *use)
+{
+    const int64_t *tally = use->tally;
+    bool known = tally[TALLY_REQUESTS] > tally[TALLY_UNKNOWN];
+    json_t *row = must(json_pack("{so so sI so so so so}", "sandbox", admin_text(use->sandbox),
+                                 "model", use->model.len ? admin_text(use->model) : json_null(),
+                                 "requests", (json_int_t)tally[TALLY_REQUESTS], "input_tokens",
+                                 count_if(known, tally[TALLY_INPUT]), "cached_tokens",
+                                 count_if(known, tally[TALLY_CACHED]), "output_tokens",
+                                 count_if(known, tally[TALLY_OUTPUT]), "usd",
+                                 dollars_if(tally[TALLY_PRICED] > 0, tally[TALLY_NANOS])));
+
+    if (tally[TALLY_UNKNOWN])
+        json_object_set_new(row, "unknown_requests", json_integer(tally[TALLY_UNKNOWN]));
+    return row;
+}
+
+json_t *summary_uses_json(const struct summary *summary)
+{
+    json_t *rows = must(json_array());
+
+    for (size_t i = 0; i < summary->use_count; i++)
+        json_array_append_new(rows, use_json(summary->uses[i]));
+    return rows;
+}
+
+static json_t *moment_json(int64_t ms)
+{
+    time_t seconds = (time_t)(ms / 1000);
+    struct tm date;
+    char text[32];
+
+    return ms && gmtime_r(&seconds, &date) && strftime(text, sizeof text, "%FT%TZ", &date)
+               ? json_string(text)
+               : json_null();
+}
+
+static json_t *standing_json(const struct standing *standing, int64_t now_ms)
+{
+    const struct budget *budget = &standing->account.budget;
+    struct amount limit = budget->limit, used = standing->used;
+    struct span kind, name;
+
+    span_cut(standing->account.name, ':', &kind, &name);
+    return must(json_pack("{so so ss so so so so so so so}", "kind", admin_text(kind), "name",
+                          admin_text(name), "per", period_name(budget->period), "tokens",
+                          count_if(budget->has_tokens, limit.tokens), "tokens_used",
+                          count_if(budget->has_tokens, used.tokens), "tokens_left",
+                          count_if(budget->has_tokens, quantity_add(limit.tokens, -used.tokens)),
+                          "usd", dollars_if(budget->has_usd, limit.nanos), "usd_used",
+                          dollars_if(budget->has_usd, used.nanos), "usd_left",
+                          dollars_if(budget->has_usd, quantity_add(limit.nanos, -used.nanos)),
+                          "resets", moment_json(period_end_ms(budget->period, now_ms))));
+}
+
+json_t *summary_budgets_json(const struct summary *summary)
+{
+    json_t *rows = must(json_array());
+
+    for (size_t i = 0; i < summary->standing_count; i++)
+        json_array_append_new(rows, standing_json(&summary->standings[i], summary->now_ms));
+    return rows;
+}

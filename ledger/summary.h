@@ -1,0 +1,61 @@
+/* ledger/summary.h: what the ledger says of past use and of budgets, and its JSON. */
+#pragma once
+
+#include "base/table.h"
+#include "ledger/posting.h"
+
+#include <jansson.h>
+
+enum {
+    MINUTE_MS = 60 * 1000,
+    MINUTES_A_DAY = 24 * 60,
+    MINUTES_KEPT = 2 * MINUTES_A_DAY, /* older use is known by the day */
+    SUMMARY_MAX_BYTES = 48 << 20,
+};
+
+/* The tallies to add up: those of some minutes, and of every day from `first_day` on. Minutes and
+ * days are numbered from 1970. */
+struct stretch {
+    int64_t first_minute, end_minute, first_day;
+};
+
+struct stretch stretch_since(int64_t since_ms, int64_t now_ms);
+
+struct use {
+    struct span sandbox, model;
+    int64_t tally[TALLY_COUNT];
+};
+
+/* An account with a budget, in that budget's current window. */
+struct standing {
+    struct account account;
+    struct amount used; /* open reservations included */
+};
+
+/* Set the first two members, and zero the rest. */
+struct summary {
+    const char *sandbox; /* NAME, which covers its instances, or NAME/INSTANCE; NULL for all */
+    int64_t now_ms;
+
+    struct use **uses;
+    size_t use_count;
+    struct standing *standings;
+    size_t standing_count;
+    struct table by_key;
+    struct arena arena;
+};
+
+void summary_free(struct summary *summary);
+
+/* Both copy what they keep, and pass over other sandboxes. The first adds to a like row. */
+void summary_add_use(struct summary *summary, const struct use *use);
+void summary_add_standing(struct summary *summary, const struct standing *standing);
+
+void summary_encode(const struct summary *summary, struct buffer *out);
+/* Adds the rows, and sorts them by name. */
+bool summary_decode(struct span body, struct summary *summary);
+
+/* Lists, as docs/budgets.md describes them. Print them with SUMMARY_JSON_FLAGS. */
+#define SUMMARY_JSON_FLAGS JSON_REAL_PRECISION(15)
+json_t *summary_uses_json(const struct summary *summary);
+json_t *summary_budgets_json(const struct summary *summary);
