@@ -117,7 +117,7 @@ def test_client_that_leaves_or_a_worker_that_dies_withdraws(origin, serve, home)
     assert not origin.connections
 
 
-def test_lasting_answers_cover_one_exact_request(origin, sandbox, serve, home, later):
+def test_lasting_answers_cover_one_exact_request(origin, sandbox, home, later):
     origin.on("*", "done")
     box = sandbox(policy=POLICY, name="job")
     put = f"curl -s -o /dev/null -w '%{{http_code}} ' -X PUT {URL}?q=private -d"
@@ -155,6 +155,58 @@ def test_large_body_can_be_approved_only_once_and_arrives_whole(origin, serve, h
     assert "only be approved once" in home.run("approve", item["id"], "--always", status=2).stderr
     answer(home, "--once")
     assert sent.result(TIMEOUT).status == 200 and origin.last.content == body
+
+
+def test_body_that_does_not_end_is_asked_about_as_it_is(origin, serve, home):
+    origin.on("*", "done")
+    connection = serve(policy=POLICY).client().connect(f"https://{API}")
+    connection.wire.send(f"PUT /merge HTTP/1.1\r\nHost: {API}\r\nContent-Length: 4\r\n\r\nab")
+
+    item = answer(home, "--once")
+    connection.wire.send("cd")
+
+    assert (item["body"], item["exact"]) == ("ab", False)
+    assert connection.read().body == "done" and origin.last.body == "abcd"
+
+
+def test_gateway_request_is_held_and_withdrawn(origin, serve, home):
+    origin.on("*", "done")
+    home.configure(listen={"gateway": "127.0.0.1:8080"})
+    home.secret("billing", host=API, env="BILLING_KEY", api="openai")
+    serve(policy={"use": ["billing"], "ask": f"{API}/v1/models"})
+    key = json.loads(home.run("env", "--via", "gateway", "--format", "json").stdout)["BILLING_KEY"]
+    curl = ["curl", "-sf", "-H", f"Authorization: Bearer {key}",
+            "http://127.0.0.1:8080/billing/v1/models"]
+
+    leaver = home.start(*curl)
+    held(home)
+    leaver.kill()
+    wait_for(lambda: listed(home) == [], "an empty queue")
+    stayer = home.start(*curl)
+    answer(home, "--once")
+
+    assert stayer.wait(TIMEOUT) == 0 and len(origin.requests) == 1
+
+
+def test_reload_ends_only_the_open_relay_that_was_never_approved(listen, serve, home, later):
+    def echo(wire):
+        while data := wire.read_some():
+            wire.send(data)
+    listen(7, echo)
+    old, new = f"tcp://{DB}:7", f"tcp://{OPEN}:7"
+    path = home.write("p.yaml", json.dumps({"ask": old, "allow": new}))
+    client = serve(policy=path).client()
+    approved, unasked = later(client.tunnel, DB, 7), client.tunnel(OPEN, 7)
+    answer(home, "--once")
+    wire = approved.result(TIMEOUT)
+
+    path.write_text(json.dumps({"ask": [old, new]}))
+    home.run("reload")
+
+    wire.send("x")
+    assert wire.read(1) == b"x"
+    assert home.record(host=OPEN)["reason"] == "not-approved" and listed(home) == []
+    unasked.cut()
 
 
 def test_unlisted_ask_adds_no_credential(origin, serve, home, later):
