@@ -135,7 +135,9 @@ class Wire:
                     self.tls.unwrap()
                 self._incoming.write(unread)
             self.socket.sendall(self._outgoing.read())
-        self.socket.shutdown(socket.SHUT_WR)
+        # The peer may answer the alert at once, and another thread then closes the socket.
+        with contextlib.suppress(OSError) if self.tls else contextlib.nullcontext():
+            self.socket.shutdown(socket.SHUT_WR)
 
     def close(self):
         with contextlib.suppress(OSError):
