@@ -19,6 +19,11 @@ int with_policy(const struct args *args, policy_job_fn *job, struct error *err);
 struct decision judge_example(const struct context *context, const struct policy *policy,
                               struct example *example, const struct ip *resolved);
 
+/* What `models` and budgets make of that decision. Its words are in `arena`. */
+struct decision judge_model(const struct context *context, const struct policy *policy,
+                            const struct example *example, struct decision decision,
+                            struct arena *arena);
+
 const char *verdict_name(enum verdict verdict);
 
 /* Appends a JSON string, or null. */

@@ -6,6 +6,7 @@
 #include "cli/policy_flags.h"
 #include "policy/refusal.h"
 #include "policy/trust.h"
+#include "proxy/meter/verdict.h"
 #include "vault/source.h"
 
 #include <inttypes.h>
@@ -14,15 +15,17 @@ struct decision judge_example(const struct context *context, const struct policy
                               struct example *example, const struct ip *resolved)
 {
     size_t limit = context->config->settings.limits.rule_body_size;
+    struct body whole = example->body;
 
-    if (example->body.text.len > limit)
+    if (whole.text.len > limit)
         example->body =
-            (struct body){.state = BODY_TOO_LARGE, .text = span_take(example->body.text, limit)};
+            (struct body){.state = BODY_TOO_LARGE, .text = span_take(whole.text, limit)};
 
     const struct request *request = &example->request;
     struct decision decision = example_decide(policy, example);
     struct endpoint pinned;
 
+    example->body = whole;
     if (example->host.is_ip)
         resolved = &example->host.ip;
     if (upstream_pinned(&context->config->settings.upstream, request->host, request->port, &pinned))
@@ -30,6 +33,15 @@ struct decision judge_example(const struct context *context, const struct policy
     else if (resolved)
         policy_decide_address(policy, request, &decision, resolved, ADDRESS_RESOLVED);
     return decision;
+}
+
+struct decision judge_model(const struct context *context, const struct policy *policy,
+                            const struct example *example, struct decision decision,
+                            struct arena *arena)
+{
+    return order_judge_example(&example->request, example->body.text,
+                               context->config->settings.limits.model_body_size, policy, decision,
+                               arena);
 }
 
 /* As `run` would, started from this shell. */
@@ -144,6 +156,7 @@ static int explain_with(const struct args *args, const struct context *context,
     struct example example;
     struct host resolved;
     struct buffer out = {0};
+    struct arena arena = {0};
 
     if (!example_parse(span_of(args->operands.items[0]), span_of(args->operands.items[1]), &example,
                        err) ||
@@ -159,12 +172,14 @@ static int explain_with(const struct args *args, const struct context *context,
     struct decision decision =
         judge_example(context, policy, &example, address ? &resolved.ip : NULL);
 
+    decision = judge_model(context, policy, &example, decision, &arena);
     if (args_has(args, "json"))
         add_json(&out, &decision);
     else
         add_rows(&out, &example.request, &decision);
     print_buffer(&out);
     example_forget(&example);
+    arena_free(&arena);
     return decision.verdict != VERDICT_ALLOW;
 }
 

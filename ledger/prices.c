@@ -8,9 +8,8 @@ enum {
     PICOS_PER_NANO = 1000,
 };
 
-static bool load_price(struct prices *prices, struct wire_reader *in)
+static struct price *load_rates(struct prices *prices, struct wire_reader *in)
 {
-    struct span model = arena_copy(&prices->arena, wire_get_bytes(in));
     struct price *price = arena_alloc(&prices->arena, 1, sizeof *price);
 
     price->has_output = wire_get_u8(in);
@@ -21,8 +20,18 @@ static bool load_price(struct prices *prices, struct wire_reader *in)
         for (size_t rate = 0; rate < RATE_COUNT; rate++)
             price->tiers[i].rates[rate] = wire_get_u64(in);
     }
+    in->failed |= !price->tier_count;
+    return price;
+}
+
+static bool load_price(struct prices *prices, struct wire_reader *in)
+{
+    struct span model = arena_copy(&prices->arena, wire_get_bytes(in));
+    struct price *price = load_rates(prices, in);
+
+    price->priority = wire_get_u8(in) ? load_rates(prices, in) : NULL;
     table_put(&prices->by_model, model, price);
-    return !in->failed && price->tier_count;
+    return !in->failed;
 }
 
 bool prices_load(struct prices *prices, struct span compiled)

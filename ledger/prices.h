@@ -32,7 +32,8 @@ struct tier {
 struct price {
     bool has_output; /* otherwise it prices only calls that have none, such as embeddings */
     size_t tier_count;
-    struct tier *tiers; /* rising; the first is also for anything shorter */
+    struct tier *tiers;           /* rising; the first is also for anything shorter */
+    const struct price *priority; /* of calls in the priority service tier, or NULL */
 };
 
 /* The zero value is empty. */

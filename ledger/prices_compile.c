@@ -27,6 +27,7 @@ static const struct {
 };
 
 struct draft {
+    struct span ending; /* of the keys that it is read from */
     struct tier tiers[PRICE_MAX_TIERS];
     size_t count;
     bool varies; /* a negative rate: a router's way to say that it depends */
@@ -80,12 +81,16 @@ static bool read_dollars(const json_t *value, double *dollars)
 static bool read_member(struct draft *draft, uint64_t above, const char *key, const json_t *value,
                         struct error *err)
 {
-    for (size_t rate = 0; rate < RATE_COUNT && !json_is_null(value); rate++) {
+    struct span stem = span_of(key);
+
+    if (json_is_null(value) || !span_ends(stem, draft->ending))
+        return true;
+    stem.len -= draft->ending.len;
+    for (size_t rate = 0; rate < RATE_COUNT; rate++) {
         struct span name = span_of(rate_keys[rate].key);
         double dollars;
 
-        if (!span_starts(span_of(key), name) ||
-            !read_suffix(span_skip(span_of(key), name.len), &above))
+        if (!span_starts(stem, name) || !read_suffix(span_skip(stem, name.len), &above))
             continue;
         if (!read_dollars(value, &dollars))
             return fail_usage(err, "%s must be the dollars for ONE token, such as 3e-06", key);
@@ -127,9 +132,8 @@ static bool read_model(struct draft *draft, json_t *model, struct error *err)
 }
 
 /* A tier takes what it does not say from the one below, and only then from its other rates. */
-static void write_model(const char *name, struct draft *draft, struct buffer *out)
+static void write_rates(struct draft *draft, struct buffer *out)
 {
-    wire_put_bytes(out, span_of(name));
     wire_put_u8(out, draft->tiers[0].rates[RATE_OUTPUT] != NO_RATE);
     wire_put_u8(out, (uint8_t)draft->count);
     for (size_t i = 0; i < draft->count; i++) {
@@ -145,20 +149,36 @@ static void write_model(const char *name, struct draft *draft, struct buffer *ou
     }
 }
 
+static bool is_a_price(const struct draft *draft)
+{
+    return draft->count && !draft->varies && draft->tiers[0].rates[RATE_INPUT] != NO_RATE;
+}
+
+static void write_model(const char *name, struct draft *usual, struct draft *priority,
+                        struct buffer *out)
+{
+    wire_put_bytes(out, span_of(name));
+    write_rates(usual, out);
+    wire_put_u8(out, is_a_price(priority));
+    if (is_a_price(priority))
+        write_rates(priority, out);
+}
+
 static bool compile_models(const char *file, json_t *models, struct buffer *out, struct error *err)
 {
     for (void *at = json_object_iter(models); at; at = json_object_iter_next(models, at)) {
         const char *name = json_object_iter_key(at);
-        struct draft draft = {0};
+        json_t *model = json_object_iter_value(at);
+        struct draft usual = {0}, priority = {.ending = SPAN("_priority")};
 
         if (strcmp(name, "sample_spec") == 0) /* the file's description of itself */
             continue;
-        if (!read_model(&draft, json_object_iter_value(at), err)) {
+        if (!read_model(&usual, model, err) || !read_model(&priority, model, err)) {
             error_prefix(err, "%s: the price of %.200s", file, name);
             return false;
         }
-        if (draft.count && !draft.varies && draft.tiers[0].rates[RATE_INPUT] != NO_RATE)
-            write_model(name, &draft, out);
+        if (is_a_price(&usual))
+            write_model(name, &usual, &priority, out);
     }
     if (buffer_len(out) == 0)
         return fail_usage(err, "%s prices no model; write " EXAMPLE, file);

@@ -19,5 +19,6 @@ const char *quote_unpriced(const struct quote *quote);
 /* What to reserve. A model without a price adds no money. */
 struct amount quote_at_most(const struct quote *quote, const struct limits *limits);
 
-/* By the model that answered, else by the dearest that was asked for; -1 if it cannot be said. */
+/* By the dearer of the model that was asked for and the one that answered. Of several that were
+ * asked for, by the one that answered, else the dearest. -1 if it cannot be said. */
 int64_t quote_usage(const struct quote *quote, const struct usage *usage);

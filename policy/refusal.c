@@ -170,7 +170,7 @@ const char *policy_hint(const struct request *request, const struct decision *de
     } else if (reason == REASON_HOST_NOT_ALLOWED && !request->shown_count &&
                !method_echoes(request->method)) {
         hint_host(&line, request, decision->wanted);
-    } else if (request->method.len &&
+    } else if (request->method.len && !decision->detail &&
                (reason == REASON_HOST_NOT_ALLOWED || reason == REASON_REQUEST_NOT_ALLOWED ||
                 (reason == REASON_CREDENTIAL_NOT_ALLOWED && request->shown_count))) {
         hint_request(&line, request);

@@ -44,12 +44,6 @@ struct reservation {
     char *detail;
 };
 
-bool budget_applies(const struct sandbox *sandbox, const struct credential *credential)
-{
-    return budget_is_set(policy_budget(sandbox->grant.policy)) ||
-           (credential && budget_is_set(&credential->budget));
-}
-
 static void post(const struct budgets *budgets, const struct posting *posting)
 {
     struct buffer body = {0};
@@ -85,7 +79,7 @@ void budgets_declare(struct worker *worker, const struct sandbox *sandbox)
     const struct policy *policy = sandbox->grant.policy;
 
     /* Once the ledger is in use, it also hears of a budget that was lifted. */
-    budgets->has_declared |= budget_applies(sandbox, NULL);
+    budgets->has_declared |= budget_is_set(policy_budget(policy));
     for (size_t i = 0; i < policy_credential_count(policy); i++) {
         const struct credential *credential = policy_credential(policy, i);
 
@@ -225,17 +219,20 @@ static void read_budgets(struct reservation *r)
 static bool refuse_if_uncountable(struct reservation *r)
 {
     const struct account *accounts = r->posting.accounts;
-    const char *unpriced =
-        accounts[0].budget.has_usd || accounts[1].budget.has_usd ? quote_unpriced(&r->quote) : NULL;
+    const struct call *call = r->quote.call;
+    bool in_dollars = accounts[0].budget.has_usd || accounts[1].budget.has_usd;
+    const char *unpriced = in_dollars ? quote_unpriced(&r->quote) : NULL;
 
-    if (r->quote.call->kind != ROUTE_METERED)
-        refuse(r, REASON_REQUEST_NOT_ALLOWED,
-               xstrdup("this route can spend without saying how much, so a budget rules it out"));
-    else if (unpriced)
+    if (unpriced)
         refuse(r, REASON_MODEL_NOT_ALLOWED,
-               xformat("the budget is in dollars, and the model %s has no price; add it to the "
+               xformat("the budget is in dollars, and the model %s has no %sprice; add it to the "
                        "file that the config's `prices` names",
-                       unpriced));
+                       unpriced, call->priority ? "priority " : ""));
+    else if (in_dollars && call->surcharge)
+        refuse(r, REASON_MODEL_NOT_ALLOWED,
+               xformat("the budget is in dollars, and keysluice cannot price %s; do without, or "
+                       "use a budget in tokens",
+                       call->surcharge));
     else if (!r->worker->budgets.clerk)
         refuse_for_ledger(r);
     else

@@ -28,16 +28,14 @@ bool budgets_link(struct worker *worker, int fd);
 /* Tells the ledger of a sandbox's budgets, so that `usage` shows them before any call. */
 void budgets_declare(struct worker *worker, const struct sandbox *sandbox);
 
-/* `credential` may be NULL. */
-bool budget_applies(const struct sandbox *sandbox, const struct credential *credential);
-
 struct reservation;
 
 /* `refusal` is NULL if the call may be sent. */
 typedef void budget_answer_fn(void *context, const struct fault *refusal);
 
-/* For every call that is not free, with a budget or without. `answer` is called once, perhaps
- * before this returns, and then the result is NULL if it was a refusal. */
+/* For every call that is not free and that `order_judge` allows, with a budget or without.
+ * `answer` is called once, perhaps before this returns, and then the result is NULL if it was a
+ * refusal. */
 struct reservation *budget_reserve(struct passage *passage, const struct call *call,
                                    budget_answer_fn *answer, void *context);
 

@@ -24,10 +24,14 @@ struct call {
     const char *models[CALL_MAX_MODELS];
     size_t model_count;
 
-    uint64_t max_input; /* tokens: no fewer than the text that was sent can make */
-    uint64_t
-        max_output;    /* tokens: the output limit times the answers asked for; 0 if none is set */
+    uint64_t max_input;  /* tokens: no fewer than the text that was sent can make */
+    uint64_t max_output; /* tokens: the highest output limit that it names, times `answers` */
+    uint64_t answers;
     bool open_input;   /* more may be added: stored context, files, media, server-side tools */
-    bool open_output;  /* there is no output limit */
+    bool open_output;  /* there may be no output limit */
     bool writes_cache; /* some input may be billed as a cache write */
+
+    /* It asks for more than the usual rates. */
+    bool priority;
+    const char *surcharge; /* what for, if no price says how much: a static phrase, or NULL */
 };

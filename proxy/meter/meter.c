@@ -2,6 +2,7 @@
 
 #include "proxy/filters/range.h"
 #include "proxy/meter/filters.h"
+#include "proxy/meter/verdict.h"
 #include "proxy/worker.h"
 
 #include <stdlib.h>
@@ -15,29 +16,6 @@ struct meter {
 
 /* ---- The request ---- */
 
-/* Why a server might not read this text as the JSON that it is, or NULL. */
-static const char *other_reading(const struct head *head, struct span text)
-{
-    for (size_t i = 0; i < head->fields.count; i++) {
-        struct span rest = head->fields.items[i].value, part;
-
-        if (!span_eq_nocase(head->fields.items[i].name, SPAN("content-type")))
-            continue;
-        if (span_starts_nocase(rest, SPAN("multipart/")) ||
-            (span_starts_nocase(rest, SPAN("application/x-www-form-urlencoded")) &&
-             span_find(text, SPAN("&model=")) < text.len))
-            return "the body is a form, not JSON";
-        while (span_next(&rest, ';', &part)) {
-            part = span_trim(part);
-            if (span_starts_nocase(part, SPAN("charset")) &&
-                !span_eq_nocase(part, SPAN("charset=utf-8")) &&
-                !span_eq_nocase(part, SPAN("charset=\"utf-8\"")))
-                return "the body's charset is not UTF-8";
-        }
-    }
-    return NULL;
-}
-
 static struct body held_body(const struct meter *meter)
 {
     const struct head *head = meter->hold->sent;
@@ -48,38 +26,15 @@ static struct body held_body(const struct meter *meter)
     return hold_read(meter->hold, limit);
 }
 
-/* False while more of it has to come. */
-static bool read_body(struct meter *meter)
+/* False while more of the body has to come. */
+static bool read_order(struct meter *meter)
 {
-    struct tab *tab = &meter->tab;
-    struct body body = held_body(meter);
+    struct body body = route_has_body(&meter->route) ? held_body(meter) : (struct body){0};
 
     if (body.state == BODY_PARTIAL)
         return false;
-    tab->too_large = body.state == BODY_TOO_LARGE;
-
-    const char *problem = tab->too_large ? "it is larger than limits.model_body_size"
-                          : body.state == BODY_UNREADABLE
-                              ? body.problem
-                              : other_reading(meter->hold->sent, body.text);
-
-    if (problem)
-        order_without_body(&tab->order, &meter->route, problem);
-    else
-        order_read(&tab->order, &meter->route, body.text, &tab->arena);
-    return true;
-}
-
-static bool read_order(struct meter *meter)
-{
-    struct order *order = &meter->tab.order;
-
-    if (meter->route.form == FORM_UNKNOWN)
-        order_without_body(order, &meter->route, "keysluice does not know this route");
-    else if (meter->route.form == FORM_SESSION && !order->call.model_count)
-        order_without_body(order, &meter->route, "its query names no model");
-    else if (meter->route.form != FORM_SESSION && meter->route.form != FORM_SOCKET)
-        return read_body(meter);
+    order_read_request(&meter->tab.order, &meter->route, &meter->hold->sent->fields, &body,
+                       &meter->tab.arena);
     return true;
 }
 

@@ -4,6 +4,7 @@ libkeysluice_a_SOURCES += \
 	proxy/meter/call.h \
 	proxy/meter/filters.h \
 	proxy/meter/meter.c proxy/meter/meter.h \
+	proxy/meter/multipart.c proxy/meter/multipart.h \
 	proxy/meter/order.c proxy/meter/order.h \
 	proxy/meter/reader.c \
 	proxy/meter/route.c proxy/meter/route.h \
@@ -13,6 +14,7 @@ libkeysluice_a_SOURCES += \
 	proxy/meter/tally.c proxy/meter/tally.h \
 	proxy/meter/turns.c proxy/meter/turns.h \
 	proxy/meter/unasked.c \
-	proxy/meter/usage.h
+	proxy/meter/usage.h \
+	proxy/meter/verdict.c proxy/meter/verdict.h
 
 unit_tests += tests/unit/meter_test

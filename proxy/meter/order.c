@@ -2,27 +2,35 @@
 
 #include "base/json_stream.h"
 
+#include <stdlib.h>
+
 enum {
-    MAX_LIMIT = 1 << 24,   /* tokens or answers; more than that is as good as no limit */
+    MAX_LIMIT = 1 << 24,   /* tokens or answers; a number that cannot be read counts as this */
     TOOL_PREAMBLE = 1024,  /* tokens that providers add to explain tools to the model */
     SHORTEST_MEDIA = 4096, /* bytes of base64 that are taken for a file, not for text */
     DEEPEST_SETTING = 6,
+    MAX_VALUES = 500000, /* a body is read in one turn of the loop */
 };
 
 enum meaning {
     MODEL,
     OTHER_MODEL,
     OUTPUT_LIMIT,
+    OTHER_LIMIT, /* it may raise the output limit, and is none by itself */
+    HAS_LIMIT,   /* only its spelling matters */
     ANSWERS,
     PROMPT, /* each one of a list gets its own answers */
     MORE_INPUT,
     TOOL_TYPE,
     GEMINI_TOOL,
-    STREAM,
+    SERVICE_TIER,
+    SPEED,
+    MODALITY,
+    BACKGROUND,
+    STREAM, /* those before this one can only make a call dearer */
     STREAM_OPTIONS,
     STREAM_OPTION,
     NEVER_ASK,
-    BACKGROUND,
     TYPE,
     LANE,
 };
@@ -44,21 +52,24 @@ static const struct setting {
     {"models.*", SPAN_INIT(""), ANY, OTHER_MODEL},
     {"fallbacks.*.*", SPAN_INIT("model"), ANY, OTHER_MODEL},
     {"tools.*.*", SPAN_INIT("model"), ANY, OTHER_MODEL},
+    {"response.*", SPAN_INIT("model"), IN(RESPONSES), OTHER_MODEL},
+    {"session.*", SPAN_INIT("model"), IN(RESPONSES), OTHER_MODEL},
 
     {"*", SPAN_INIT("max_tokens"), IN(MESSAGES) | IN(CHAT) | IN(BEDROCK), OUTPUT_LIMIT},
-    {"fallbacks.*.*", SPAN_INIT("max_tokens"), IN(MESSAGES), OUTPUT_LIMIT},
+    {"fallbacks.*.*", SPAN_INIT("max_tokens"), IN(MESSAGES), OTHER_LIMIT},
     {"*", SPAN_INIT("max_completion_tokens"), IN(CHAT) | IN(BEDROCK), OUTPUT_LIMIT},
     {"*", SPAN_INIT("max_output_tokens"), IN(RESPONSES), OUTPUT_LIMIT},
     {"generationConfig.*", SPAN_INIT("maxOutputTokens"), IN(GEMINI), OUTPUT_LIMIT},
     {"generationConfig.*", SPAN_INIT("max_output_tokens"), IN(GEMINI), OUTPUT_LIMIT},
     {"generation_config.*", SPAN_INIT("maxOutputTokens"), IN(GEMINI), OUTPUT_LIMIT},
     {"generation_config.*", SPAN_INIT("max_output_tokens"), IN(GEMINI), OUTPUT_LIMIT},
-    {"inferenceConfig.*", SPAN_INIT("maxTokens"), IN(BEDROCK), OUTPUT_LIMIT},
+    {"inferenceConfig.*", SPAN_INIT("maxTokens"), IN(CONVERSE) | IN(BEDROCK), OUTPUT_LIMIT},
     {"inferenceConfig.*", SPAN_INIT("max_new_tokens"), IN(BEDROCK), OUTPUT_LIMIT},
-    {"additionalModelRequestFields.*", SPAN_INIT("max_tokens"), IN(BEDROCK), OUTPUT_LIMIT},
+    {"additionalModelRequestFields.*", SPAN_INIT("max_tokens"), IN(CONVERSE), OTHER_LIMIT},
     {"textGenerationConfig.*", SPAN_INIT("maxTokenCount"), IN(BEDROCK), OUTPUT_LIMIT},
     {"*", SPAN_INIT("max_gen_len"), IN(BEDROCK), OUTPUT_LIMIT},
     {"options.*", SPAN_INIT("num_predict"), IN(OLLAMA), OUTPUT_LIMIT},
+    {"*", SPAN_INIT("options"), IN(OLLAMA), HAS_LIMIT},
 
     {"*", SPAN_INIT("n"), ANY, ANSWERS},
     {"*", SPAN_INIT("best_of"), ANY, ANSWERS},
@@ -80,6 +91,14 @@ static const struct setting {
     {"tools.*.*", SPAN_INIT("type"), ~IN(GEMINI), TOOL_TYPE},
     {"tools.*.*", SPAN_INIT(""), IN(GEMINI), GEMINI_TOOL},
 
+    {"*", SPAN_INIT("service_tier"), ANY, SERVICE_TIER},
+    {"*", SPAN_INIT("serviceTier"), IN(GEMINI), SERVICE_TIER},
+    {"serviceTier.*", SPAN_INIT("type"), IN(CONVERSE), SERVICE_TIER},
+    {"*", SPAN_INIT("speed"), IN(MESSAGES), SPEED},
+    {"modalities.*", SPAN_INIT(""), IN(CHAT), MODALITY},
+    {"*.responseModalities.*", SPAN_INIT(""), IN(GEMINI), MODALITY},
+    {"*.response_modalities.*", SPAN_INIT(""), IN(GEMINI), MODALITY},
+
     {"*", SPAN_INIT("stream"), ANY, STREAM},
     {"*", SPAN_INIT("stream_options"), IN(CHAT), STREAM_OPTIONS},
     {"stream_options.*", SPAN_INIT(""), IN(CHAT), STREAM_OPTION},
@@ -93,9 +112,9 @@ struct reading {
     struct order *order;
     const struct route *route;
     struct arena *arena;
-    uint64_t limit, answers, prompts, media_bytes;
+    uint64_t limit, answers, prompts, media_bytes, values;
     bool in_tools, in_history; /* the member of the body that is being read */
-    bool named, doubtful, unlimited, has_tools, streams, asked, background, has_option;
+    bool named, doubtful, limited, unlimited, has_tools, streams, asked, background, has_option;
 };
 
 /* ---- Models ---- */
@@ -108,7 +127,7 @@ bool model_name_is_valid(struct span name)
     return name.len > 0 && name.len < MODEL_NAME_SIZE;
 }
 
-static void add_model(struct order *order, struct span name, bool first, struct arena *arena)
+void order_add_model(struct order *order, struct span name, bool first, struct arena *arena)
 {
     struct call *call = &order->call;
     size_t at = 0;
@@ -138,7 +157,7 @@ static void add_model(struct order *order, struct span name, bool first, struct 
 static void read_model(struct reading *reading, const struct json_item *item, bool first)
 {
     if (item->kind == JSON_KIND_STRING)
-        add_model(reading->order, item->text, first, reading->arena);
+        order_add_model(reading->order, item->text, first, reading->arena);
     else
         reading->order->problem = "a model is not a string";
     reading->named |= first;
@@ -166,15 +185,32 @@ static bool runs_at_the_client(struct span tool_type)
     return false;
 }
 
-/* Servers take "5" and 5.0 for 5, and 0 or -1 for no limit. */
+static void read_service_tier(struct call *call, struct span name)
+{
+    static const char *const no_dearer[] = {"auto",     "default",       "flex",       "on_demand",
+                                            "standard", "standard_only", "unspecified"};
+
+    for (size_t i = 0; i < COUNT_OF(no_dearer); i++)
+        if (span_eq_nocase(name, span_of(no_dearer[i])))
+            return;
+    if (span_eq_nocase(name, SPAN("priority")))
+        call->priority = true;
+    else
+        call->surcharge = "this service tier";
+}
+
+/* Servers take "5", 5.0 and 5e0 for 5, and 0 or -1 for no limit. */
 static void raise_to(struct reading *reading, uint64_t *most, const struct json_item *item)
 {
-    uint64_t number;
+    char text[32], *end = text;
+    double number = span_to_string(item->text, text, sizeof text) ? strtod(text, &end) : 0;
 
-    if (!span_to_number(item->text, MAX_LIMIT, &number) || number == 0)
+    if (end == text || *end || !(number < MAX_LIMIT))
+        number = MAX_LIMIT;
+    if (number < 1)
         reading->unlimited = true;
-    else if (number > *most)
-        *most = number;
+    else
+        *most = size_max(*most, (uint64_t)(number + 0.5));
 }
 
 /* A file's tokens do not follow from its size, so its bytes are left out of the bound. */
@@ -251,7 +287,13 @@ static void read_value(struct reading *reading, enum meaning meaning, const stru
         read_model(reading, item, false);
         break;
     case OUTPUT_LIMIT:
+        reading->limited = true;
         raise_to(reading, &reading->limit, item);
+        break;
+    case OTHER_LIMIT:
+        raise_to(reading, &reading->limit, item);
+        break;
+    case HAS_LIMIT:
         break;
     case ANSWERS:
         raise_to(reading, &reading->answers, item);
@@ -268,6 +310,17 @@ static void read_value(struct reading *reading, enum meaning meaning, const stru
     case GEMINI_TOOL:
         order->call.open_input |= !span_starts(item->key, SPAN("function"));
         break;
+    case SERVICE_TIER:
+        read_service_tier(&order->call, item->text);
+        break;
+    case SPEED:
+        if (!span_eq(item->text, SPAN("standard")))
+            order->call.surcharge = "a `speed` other than standard";
+        break;
+    case MODALITY:
+        if (!span_eq_nocase(item->text, SPAN("text")))
+            order->call.surcharge = "output other than text";
+        break;
     case STREAM:
         reading->streams = span_eq(item->text, SPAN("true"));
         break;
@@ -275,7 +328,7 @@ static void read_value(struct reading *reading, enum meaning meaning, const stru
         reading->asked = true;
         break;
     case BACKGROUND:
-        reading->background = !span_eq(item->text, SPAN("false"));
+        reading->background |= !span_eq(item->text, SPAN("false"));
         break;
     case TYPE:
         order->type = arena_copy(reading->arena, span_take(item->text, MODEL_NAME_SIZE));
@@ -306,6 +359,8 @@ static void read_setting(struct reading *reading, const struct setting *setting,
         reading->doubtful = true;
     } else {
         reading->unlimited = true;
+        if (meaning < STREAM && item->kind != JSON_KIND_NULL)
+            read_value(reading, meaning, item);
     }
 }
 
@@ -316,6 +371,8 @@ static bool visit(void *context, const struct json_item *item)
 
     if (item->kind == JSON_KIND_CLOSE)
         return true;
+    if (++reading->values > MAX_VALUES)
+        return false;
     if (item->depth == 0) {
         ask_with(reading->order, "\"stream_options\":{\"include_usage\":true},", item->end,
                  item->end);
@@ -341,19 +398,19 @@ static bool visit(void *context, const struct json_item *item)
 
 void order_start(struct order *order, const struct route *route, enum api api, struct arena *arena)
 {
-    *order = (struct order){.call = {.kind = route->kind, .api = api}};
+    *order = (struct order){.call = {.kind = route->kind, .api = api, .answers = 1}};
+    if (route->service_tier.len)
+        read_service_tier(&order->call, route->service_tier);
     if (route->model.len)
-        add_model(order, route->model, true, arena);
+        order_add_model(order, route->model, true, arena);
     if (route->query_model.len)
-        add_model(order, route->query_model, false, arena);
+        order_add_model(order, route->query_model, false, arena);
 }
 
 void order_without_body(struct order *order, const struct route *route, const char *problem)
 {
-    if (!route->model.len) {
-        order->problem = problem;
-        order->call.model_count = 0;
-    }
+    order->problem = problem;
+    order->call.model_count = route->model.len && order->call.model_count;
     order->call.open_input = order->call.open_output = order->several = true;
     order->asking = NULL;
     order->type = (struct span){0};
@@ -369,8 +426,9 @@ static void bound(const struct reading *reading, size_t size)
     reading->order->several = answers > 1 || reading->unlimited;
     if (reading->route->form == FORM_EMBEDDINGS)
         return;
-    call->open_output = reading->unlimited || !reading->limit;
-    call->max_output = call->open_output ? 0 : reading->limit * answers;
+    call->answers = answers;
+    call->open_output = reading->unlimited || !reading->limited;
+    call->max_output = reading->limit * answers;
 }
 
 void order_read(struct order *order, const struct route *route, struct span body,
@@ -380,7 +438,9 @@ void order_read(struct order *order, const struct route *route, struct span body
     const char *problem = json_visit(body, visit, &reading);
 
     if (problem) {
-        order_without_body(order, route, problem);
+        order_without_body(order, route,
+                           reading.values > MAX_VALUES ? "the JSON has more than 500,000 values"
+                                                       : problem);
         return;
     }
     if (reading.doubtful)

@@ -7,6 +7,7 @@
 struct order {
     struct call call;
     const char *problem; /* why its model cannot be read: a static phrase, or NULL */
+    bool too_large;      /* that is the problem */
     bool several;        /* it may have more than one answer */
 
     /* A stream that reports usage only when asked, and was not: the text that asks, and the bytes
@@ -25,7 +26,10 @@ void order_start(struct order *order, const struct route *route, enum api api, s
 void order_read(struct order *order, const struct route *route, struct span body,
                 struct arena *arena);
 
-/* Instead of `order_read`. A model that the path names is still known. */
+/* Instead of `order_read`. A model that the path names stays, for the record. */
 void order_without_body(struct order *order, const struct route *route, const char *problem);
+
+/* `first` makes it the model that was asked for. A bad name, or one too many, is a problem. */
+void order_add_model(struct order *order, struct span name, bool first, struct arena *arena);
 
 bool model_name_is_valid(struct span name);

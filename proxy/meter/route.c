@@ -21,8 +21,8 @@ static const struct row {
     {":batchEmbedContents", ROUTE_METERED, FORM_EMBEDDINGS},
     {":rawPredict", ROUTE_METERED, FORM_MESSAGES},
     {":streamRawPredict", ROUTE_METERED, FORM_MESSAGES},
-    {"/converse", ROUTE_METERED, FORM_BEDROCK},
-    {"/converse-stream", ROUTE_METERED, FORM_BEDROCK},
+    {"/converse", ROUTE_METERED, FORM_CONVERSE},
+    {"/converse-stream", ROUTE_METERED, FORM_CONVERSE},
     {"/invoke", ROUTE_METERED, FORM_BEDROCK},
     {"/invoke-with-response-stream", ROUTE_METERED, FORM_BEDROCK},
     {"/api/chat", ROUTE_METERED, FORM_OLLAMA},
@@ -33,6 +33,7 @@ static const struct row {
     {"/v1/complete", ROUTE_UNREPORTED, FORM_PLAIN},
     {"/images/generations", ROUTE_UNREPORTED, FORM_PLAIN},
     {"/images/edits", ROUTE_UNREPORTED, FORM_PLAIN},
+    {"/images/variations", ROUTE_UNREPORTED, FORM_PLAIN},
     {"/audio/speech", ROUTE_UNREPORTED, FORM_PLAIN},
     {"/audio/transcriptions", ROUTE_UNREPORTED, FORM_PLAIN},
     {"/audio/translations", ROUTE_UNREPORTED, FORM_PLAIN},
@@ -82,7 +83,7 @@ static struct route route_by_row(const struct row *row, struct span path)
         route.model = span_skip(stem, span_find(stem, SPAN("/tunedModels/")) + 1);
     else if (row->ending[0] == ':')
         route.model = after(stem, SPAN("/models/"));
-    else if (row->form == FORM_BEDROCK)
+    else if (row->form == FORM_CONVERSE || row->form == FORM_BEDROCK)
         route.model = after(stem, SPAN("/model/"));
     else if (span_starts(stem, azure))
         span_cut(span_skip(stem, azure.len), '/', &route.model, &rest);
@@ -186,5 +187,6 @@ struct route route_of(const struct head *request, struct arena *arena)
     if (route.kind == ROUTE_METERED && (parameter(query, SPAN("fields"), &mask, arena) ||
                                         fields_find(&request->fields, SPAN("x-goog-fieldmask"))))
         route.kind = ROUTE_UNREPORTED;
+    route.service_tier = fields_value(&request->fields, SPAN("x-amzn-bedrock-service-tier"));
     return route;
 }

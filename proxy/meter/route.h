@@ -16,9 +16,10 @@ enum form {
     FORM_RESPONSES,
     FORM_EMBEDDINGS,
     FORM_GEMINI,
-    FORM_BEDROCK,
+    FORM_CONVERSE,
+    FORM_BEDROCK, /* the model's own */
     FORM_OLLAMA,
-    FORM_PLAIN,   /* JSON with a `model`, and no limit that we know */
+    FORM_PLAIN,   /* JSON or a form with a `model`, and no limit that we know */
     FORM_SOCKET,  /* none: each message of the WebSocket is a FORM_RESPONSES */
     FORM_SESSION, /* none: a WebSocket whose model is in the query */
 };
@@ -26,9 +27,15 @@ enum form {
 struct route {
     enum route_kind kind;
     enum form form;
-    struct span model;       /* if the path names it; then the body's does not count */
-    struct span query_model; /* some servers prefer this to the body's */
+    struct span model;        /* if the path names it; then the body's does not count */
+    struct span query_model;  /* some servers prefer this to the body's */
+    struct span service_tier; /* if a header names one */
 };
+
+static inline bool route_has_body(const struct route *route)
+{
+    return route->form != FORM_UNKNOWN && route->form != FORM_SOCKET && route->form != FORM_SESSION;
+}
 
 /* A path that origins could read in ways that differ here is FORM_UNKNOWN and ROUTE_UNREPORTED. */
 struct route route_of(const struct head *request, struct arena *arena);

@@ -1,5 +1,6 @@
 #include "proxy/meter/tab.h"
 
+#include "proxy/meter/verdict.h"
 #include "proxy/sandbox.h"
 
 static struct span masked(struct tab *tab, struct span text)
@@ -27,38 +28,9 @@ void tab_free(struct tab *tab)
 
 /* ---- The verdict ---- */
 
-bool tab_has_budget(const struct passage *passage, const struct credential *credential)
-{
-    return budget_applies(passage->sandbox, credential);
-}
-
 struct decision tab_judge(struct tab *tab, struct decision allowed)
 {
-    const struct policy *policy = tab->passage->sandbox->grant.policy;
-    const struct order *order = &tab->order;
-    struct decision refusal = {.reason = REASON_MODEL_NOT_ALLOWED,
-                               .rule = policy_models_rule(policy)};
-
-    /* A budget has better words for a route that reports nothing. */
-    if (order->problem && (refusal.rule || (order->call.kind == ROUTE_METERED &&
-                                            tab_has_budget(tab->passage, allowed.credential)))) {
-        if (tab->too_large)
-            refusal.reason = REASON_TOO_LARGE;
-        refusal.detail =
-            arena_format(&tab->arena, "The request's model cannot be read, and %s needs it: %s.",
-                         refusal.rule ? "the policy's `models`" : "a budget", order->problem);
-        return refusal;
-    }
-    for (size_t i = 0; i < order->call.model_count; i++) {
-        if (policy_allows_model(policy, span_of(order->call.models[i])))
-            continue;
-        refusal.detail = arena_format(&tab->arena,
-                                      "The model %s is not among the policy's `models`. Ask for "
-                                      "one that is, or add it at %s.",
-                                      order->call.models[i], refusal.rule);
-        return refusal;
-    }
-    return allowed;
+    return order_judge(&tab->order, tab->passage->sandbox->grant.policy, allowed, &tab->arena);
 }
 
 /* ---- The cost ---- */

@@ -14,7 +14,6 @@ struct tab {
     struct passage *passage;
     struct arena arena;
     struct order order;
-    bool too_large; /* that is why the order has a problem */
     struct usage usage;
 
     enum {
@@ -28,10 +27,8 @@ struct tab {
 
 void tab_open(struct tab *tab);
 
-/* `allowed`, or a refusal if a model is not allowed, or cannot be read where that matters. */
+/* `allowed`, or the refusal of `order_judge`. */
 struct decision tab_judge(struct tab *tab, struct decision allowed);
-
-bool tab_has_budget(const struct passage *passage, const struct credential *credential);
 
 /* For `proceed`: whether the call can be sent now. If not, it calls the passage's `stop`, or
  * `proceed` is called again later. */

@@ -80,16 +80,20 @@ static bool read_count(struct counts *counts, const char *group, const struct js
     return true;
 }
 
+static void add(struct counts *counts, enum count count, uint64_t more)
+{
+    put(counts, count, size_min(counts->values[count] + more, USAGE_MAX_TOKENS));
+}
+
 static void end_step(struct report *report)
 {
-    struct counts *counts = &report->counts;
+    const uint64_t *step = report->step.values;
 
     if (report->step_is_extra) {
-        put(counts, COUNT_SIDE_INPUT,
-            size_min(counts->values[COUNT_SIDE_INPUT] + input_of(&report->step), USAGE_MAX_TOKENS));
-        put(counts, COUNT_SIDE_OUTPUT,
-            size_min(counts->values[COUNT_SIDE_OUTPUT] + report->step.values[COUNT_OUTPUT],
-                     USAGE_MAX_TOKENS));
+        add(&report->counts, COUNT_SIDE_INPUT, input_of(&report->step));
+        add(&report->counts, COUNT_SIDE_READ, step[COUNT_EXTRA_READ]);
+        add(&report->counts, COUNT_SIDE_WRITE, step[COUNT_EXTRA_WRITE]);
+        add(&report->counts, COUNT_SIDE_OUTPUT, step[COUNT_OUTPUT]);
     }
     report->step = (struct counts){0};
     report->step_is_extra = false;
@@ -238,6 +242,18 @@ void tally_close(struct tally *tally)
         tally->state = TALLY_FINAL;
 }
 
+static void add_side_steps(struct usage *usage, const uint64_t *n)
+{
+    usage->side.input = n[COUNT_SIDE_INPUT];
+    usage->side.cached = size_min(n[COUNT_SIDE_READ], usage->side.input);
+    usage->side.cache_write = size_min(n[COUNT_SIDE_WRITE], usage->side.input - usage->side.cached);
+    usage->side.output = n[COUNT_SIDE_OUTPUT];
+    usage->input += usage->side.input;
+    usage->cached += usage->side.cached;
+    usage->cache_write += usage->side.cache_write;
+    usage->output += usage->side.output;
+}
+
 struct usage tally_usage(const struct tally *tally)
 {
     const struct counts *counts = &tally->counts;
@@ -257,14 +273,12 @@ struct usage tally_usage(const struct tally *tally)
     usage.output = n[COUNT_OUTPUT] + n[COUNT_THOUGHTS];
 
     /* Some compatible servers show thinking only in the total. */
-    uint64_t unlisted = n[COUNT_TOTAL] - size_min(n[COUNT_TOTAL], usage.input + usage.output);
-
-    usage.input += n[COUNT_SIDE_INPUT];
-    usage.output += unlisted + n[COUNT_SIDE_OUTPUT];
+    usage.output += n[COUNT_TOTAL] - size_min(n[COUNT_TOTAL], usage.input + usage.output);
     usage.reasoning = size_min(size_max(n[COUNT_REASONING], n[COUNT_THOUGHTS]), usage.output);
     usage.cached = size_min(size_max(n[COUNT_READ], n[COUNT_EXTRA_READ]), usage.input);
     usage.cache_write =
         size_min(size_max(n[COUNT_WRITE], n[COUNT_EXTRA_WRITE]), usage.input - usage.cached);
     usage.cache_write_hour = size_min(n[COUNT_WRITE_HOUR], usage.cache_write);
+    add_side_steps(&usage, n);
     return usage;
 }

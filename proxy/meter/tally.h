@@ -22,6 +22,8 @@ enum count {
     COUNT_REASONING, /* a part of it */
     COUNT_TOTAL,
     COUNT_SIDE_INPUT, /* of steps that Anthropic leaves out of its totals */
+    COUNT_SIDE_READ,
+    COUNT_SIDE_WRITE,
     COUNT_SIDE_OUTPUT,
     COUNT_KINDS,
 };

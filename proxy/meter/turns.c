@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "proxy/meter/tab.h"
+#include "proxy/meter/verdict.h"
 #include "proxy/worker.h"
 
 #include <stdlib.h>
@@ -148,20 +149,22 @@ static bool only_stops(struct span type)
 
 void turns_offer(struct turns *turns, struct span message)
 {
+    const struct passage *socket = turns->socket;
     struct call_turn *call = new_call(turns, &turns->route);
     struct order *order = &call->tab.order;
 
     order_read(order, &turns->route, message, &call->tab.arena);
     if (order->type.len && !span_eq(order->type, SPAN("response.create"))) {
-        if (only_stops(order->type) ||
-            !tab_has_budget(turns->socket, turns->socket->decision.credential)) {
+        /* What it sets off cannot be reserved first. */
+        order->call.kind = only_stops(order->type) ? ROUTE_FREE : ROUTE_UNREPORTED;
+        order->problem = NULL;
+        if (order_judge(order, socket->sandbox->grant.policy, socket->decision, &call->tab.arena)
+                .verdict == VERDICT_ALLOW) {
             on_release(&call->release);
             turns->others_sent = true;
             turns->ops->send(turns);
             return;
         }
-        order->call.kind = ROUTE_UNREPORTED; /* what it sets off cannot be reserved first */
-        order->problem = NULL;
     }
     open_call(turns, call);
     call->passage.end.bytes_out = message.len;
@@ -190,7 +193,8 @@ static void adopt(struct turns *turns, const struct report *report)
                               span_of(turns->last_model[0] ? turns->last_model : report->model)};
     struct call_turn *call = new_call(turns, &route);
 
-    order_without_body(&call->tab.order, &route, "no call on this socket named one");
+    order_without_body(&call->tab.order, &route,
+                       route.model.len ? NULL : "no call on this socket named one");
     call->tab.order.lane = arena_copy(&call->tab.arena, span_of(report->lane));
     call->state = CALL_RUNNING;
     open_call(turns, call);

@@ -22,5 +22,10 @@ struct usage {
     uint64_t reasoning;        /* the part of `output` that was thinking */
     bool no_output;            /* the provider counts none, as for embeddings */
 
+    /* The parts of those that steps beside the answer used, perhaps on another model. */
+    struct {
+        uint64_t input, cached, cache_write, output;
+    } side;
+
     char model[MODEL_NAME_SIZE]; /* that answered, in the provider's words; "" if it did not say */
 };

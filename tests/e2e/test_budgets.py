@@ -18,6 +18,7 @@ import pytest
 from support import KEY, TIMEOUT, Reply, assert_refusal, wait_for
 from support.admin import Admin
 from support.ledger import URL, start_server
+from test_approvals import answer as approve, held
 
 HOST = "api.example.test"
 CHAT = f"https://{HOST}/v1/chat/completions"
@@ -150,6 +151,13 @@ def test_what_cannot_be_counted_is_refused_only_under_a_budget(ledger, home, ser
 
     assert "the model large has no price" in ask(client, model="large").json["detail"]
     assert_refusal(ask(client, f"https://{HOST}/v1/batches"), "request-not-allowed")
+    assert not ask(client, f"https://{HOST}/v1/batches").json.get("hint")
+    assert_refusal(client.post(f"https://{HOST}/model/small/invoke", '{"a":1,"a":1}'),
+                   "model-not-allowed")
+    assert "small has no priority price" in ask(client, service_tier="priority").json["detail"]
+    for dearer in ({"service_tier": "ultrafast"}, {"modalities": ["text", "audio"]}):
+        assert "cannot price" in ask(client, **dearer).json["detail"]
+    assert "cannot price" in ask(client, f"https://{HOST}/v1/messages", speed="fast").json["detail"]
     assert_refusal(client.post(CHAT, "{"), "model-not-allowed")
     assert origin.requests == []
     assert [outcome(answer) for answer in (ask(free, model="large"), free.post(CHAT, "{"),
@@ -157,6 +165,59 @@ def test_what_cannot_be_counted_is_refused_only_under_a_budget(ledger, home, ser
     home.write("prices.json", {"models/large": PRICES["small"]})
     home.run("reload")
     assert outcome(ask(client, model="large")) == "ok"
+
+
+def test_call_is_charged_at_the_rates_that_it_ran_at(ledger, home, serve, origin):
+    def rates(usd, ending=""):
+        return {f"input_cost_per_token{ending}": usd, f"output_cost_per_token{ending}": 2 * usd,
+                f"cache_read_input_token_cost{ending}": usd / 10}
+
+    home.write("prices.json", {"small": {**rates(0.001), **rates(0.003, "_priority")},
+                               "large": rates(0.01)})
+    client = serve(policy=policy(usd=1000)).client()
+    own = {"input_tokens": 10, "output_tokens": 5}
+    advice = {"type": "advisor_message", **own, "cache_read_input_tokens": 100}
+    cases = [({"service_tier": "auto"}, "small", own, 0.02),
+             ({"service_tier": "priority"}, "small", own, 0.06),
+             ({}, "large", own, 0.2), ({"model": "large"}, "small", own, 0.2),
+             ({"model": "large", "fallbacks": [{"model": "small"}]}, "small", own, 0.02),
+             ({"tools": [{"model": "large"}]}, "small", {**own, "iterations": [advice]}, 0.32)]
+
+    for number, (changes, model, counts, usd) in enumerate(cases):
+        origin.on("*", {"model": model, "usage": counts})
+        assert outcome(ask(client, f"https://{HOST}/{number}/v1/messages", **changes)) == "ok"
+        assert home.record(path=f"/{number}/v1/messages")["unmapped.usd"] == usd, changes
+    assert usage(home, "--budgets")[0]["usd_used"] == 0.82
+
+
+def test_new_budget_ends_what_it_could_not_count(ledger, home, serve, origin):
+    gate = Gate(origin)
+    client = serve(policy=policy()).client()
+
+    with ThreadPoolExecutor() as pool:
+        speech = pool.submit(ask, client, f"https://{HOST}/v1/audio/speech")
+        wait_for(lambda: origin.requests)
+        home.run("secret", "set", "models", "--keep-value", "--budget", "tokens: 300")
+        assert outcome(speech.result()) == "request-not-allowed"
+    gate.opened.set()
+
+
+def test_approval_comes_after_models_and_before_the_budget(ledger, home, serve, origin):
+    client = serve(policy={**policy(tokens=100), "models": "small", "ask": HOST}).client()
+    long = {"stream": True, "messages": "x" * 3000000}
+
+    assert outcome(ask(client, model="large")) == "model-not-allowed"
+    assert outcome(ask(client, f"https://{HOST}/v1/batches")) == "request-not-allowed"
+    with ThreadPoolExecutor() as pool:
+        for how, expected, before in [("--deny", "not-approved", 0), ("--once", "ok", 0),
+                                      ("--once", "budget-exhausted", 100)]:
+            call = pool.submit(ask, client, **long)
+            held(home)
+            assert used(home) == before
+            approve(home, how)
+            assert outcome(call.result()) == expected
+    assert [request.json for request in origin.requests] == [
+        {**ASK, **long, "stream_options": {"include_usage": True}}]
 
 
 @either_ledger

@@ -247,6 +247,9 @@ def test_model_is_read_as_the_provider_would(origin, strict):
             "/model/good-1/../bad/invoke", "/model/good-1%2F..%2Fbad/invoke",
             "/openai/deployments/bad/chat/completions", "/v1/messages?model=bad",
             "/v1/messages/batches", "/v1/messages;/count_tokens/../../messages/count_tokens")] + [
+        ("/model/good-1/invoke", '{"a":1,"a":1,"tools":[{"model":"bad"}]}'),
+        ("/v1/responses", '{"model":"good-1","response":{"model":"bad"}}'),
+        ("/v1/messages", json.dumps({**ASK, "a": [0] * 500000}))] + [
         ("/v1/messages/batches", json.dumps({"requests": [{"params": ASK}, {"params": params}]}))
         for params in ({"model": "bad"}, {**ASK, "tools": [{"model": "bad"}]})]
 
@@ -263,6 +266,56 @@ def test_model_is_read_as_the_provider_would(origin, strict):
     assert len(origin.requests) == len(allowed)
     assert strict.get(f"{API}/v1/models").status == 200
     assert "The model bad is not among" in strict.post(f"{API}/v1/messages", bad).json["detail"]
+
+
+def form(*parts, end="--\r\n"):
+    return "".join(f"--B\r\nContent-Disposition: form-data; {head}\r\n\r\n{value}\r\n"
+                   for head, value in parts) + "--B" + end
+
+
+def test_model_of_a_form_is_read_unless_servers_could_differ(origin, strict, home):
+    url, plain = f"{API}/v1/audio/transcriptions", "multipart/form-data; boundary=B"
+    good, bad = ('name="model"', "good-1"), ('name="model"', "bad")
+    file = ('name="file"; filename="é b.wav"\r\nContent-Type: audio/wav', "\0\r\n--A\r\n" * 9000)
+    allowed = [(plain, form(file, good)), (plain, form(good, file, end="--")),
+               ('multipart/form-data; charset=utf-8; boundary="B"', form(("name=model", "good-1")))]
+    refused = [(plain, body) for body in (
+        form(bad), form(file), form(good, bad), form(bad, good), form(good)[:-4], "",
+        form(good) + form(bad), "\r\n" + form(good), form(good, ("name=a", "\n" + form(bad))),
+        *(form(good, (head, "bad")) for head in (
+            "name=Model", 'name="model[]"', 'name="mod\\el"', "name=mod%65l", "name=a; name=model",
+            "name*=utf-8''model", "name=a\r\n ; name=model", "name=_charset_",
+            "name=a\r\nContent-Disposition: form-data; name=model")),
+        form(("name=model\r\nContent-Transfer-Encoding: base64", "good-1")),
+        form(("name=model\r\nContent-Type: text/plain; charset=utf-16", "good-1")))] + [
+        (plain + "; boundary=A", form(good)), ("multipart/mixed; boundary=B", form(good)),
+        ("application/x-www-form-urlencoded", json.dumps({**ASK, "a": "&mod%65l=bad&"}))]
+
+    for kind, body in allowed:
+        assert strict.post(url, body.encode(), {"Content-Type": kind}).status == 200
+        assert origin.last.body == body
+    for kind, body in refused:
+        answer = strict.post(url, body.encode(), {"Content-Type": kind})
+        assert (answer.status, answer.reason) == (403, "model-not-allowed"), (kind, body[:300])
+    assert home.record(reason="ok")["ai_model.name"] == "good-1"
+
+
+def test_explain_and_check_judge_models_and_routes(home):
+    def explain(path, *flags):
+        return home.run("policy", "explain", "--policy", policy, "POST", API + path, *flags,
+                        status=None).stdout
+
+    policy = home.write("p.yaml", {
+        "use": "llm", "models": "good-*", "budget": {"tokens": 1},
+        "tests": [{"request": f"POST {API}/v1/messages", "body": {"model": model}, "expect": expect}
+                  for model, expect in (("good-1", "allow"), ("bad", "deny"))]})
+
+    assert "2 of 2 tests passed" in home.run("policy", "check", policy).stdout
+    assert explain("/v1/messages").startswith("verdict:    allow")
+    assert "The model bad is not among" in explain("/v1/messages", "--body", '{"model":"bad"}')
+    assert "The model bad is not among" in explain("/model/bad/converse")
+    batch = explain("/v1/batches")
+    assert "a budget rules it out" in batch and "hint" not in batch
 
 
 def test_secret_in_a_model_name_is_in_no_record(origin, strict, home):

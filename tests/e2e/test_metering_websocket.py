@@ -4,11 +4,13 @@ import contextlib
 import json
 import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import KEY, TIMEOUT, wait_for
 from support.codings import COMPRESSED, FINAL, HANDSHAKE, PING, SWITCH, TEXT, frame, read_frame
+from test_approvals import answer
 
 HOST = "api.example.test"
 MASK = b"\1\2\3\4"
@@ -49,7 +51,9 @@ class Talk:
 
 
 @pytest.fixture
-def talk(origin, serve, home):
+def talk(request, origin, serve, home):
+    """With a parameter, that is the policy's `ask`, and the handshake is approved."""
+    ask = getattr(request, "param", [])
     wires, done = queue.Queue(), threading.Event()
 
     def switch(_, wire):
@@ -59,10 +63,14 @@ def talk(origin, serve, home):
 
     home.secret("llm", KEY, host=HOST, api="openai")
     origin.on_raw("/v1/responses", switch)
-    policy = home.write("policy.yaml", "use: llm\nmodels: [a, b]\n")
+    policy = home.write("policy.yaml", {"use": "llm", "models": ["a", "b"], "ask": ask})
     connection = serve(policy=policy).client().connect(f"https://{HOST}")
     offer = {**HANDSHAKE, "Sec-WebSocket-Extensions": "permessage-deflate"}
-    assert connection.get("/v1/responses", offer).status == 101
+    with ThreadPoolExecutor() as pool:
+        handshake = pool.submit(connection.get, "/v1/responses", offer)
+        if ask:
+            answer(home, "--once")
+        assert handshake.result().status == 101
     assert "sec-websocket-extensions" not in origin.last.headers
     yield Talk(connection.wire, wires.get(timeout=TIMEOUT))
     done.set()
@@ -108,12 +116,13 @@ def test_message_is_judged_whole_and_a_refusal_waits_for_a_gap(talk):
     talk.client.send(frame(FINAL | 2, b'{"type":"x","type":"response.create"}', MASK))
     talk.client.send(frame(FINAL | TEXT, b'{"type":"x","Type":"response.create"}', MASK))
     assert talk.arrival() == (FINAL | PING, b"hi")
-    talk.call(model="a")
+    talk.say(type="response.steer", model="c")
+    talk.call(type="response.steer")
 
     talk.origin.send(frame(FINAL, b"1}"))
     while not read_frame(talk.client)[0] & FINAL:
         pass
-    assert [talk.heard()["error"]["code"] for _ in range(3)] == ["model-not-allowed"] * 3
+    assert [talk.heard()["error"]["code"] for _ in range(4)] == ["model-not-allowed"] * 4
 
 
 @pytest.mark.parametrize("cause", ["reload", "compressed"])
@@ -131,6 +140,7 @@ def test_socket_is_cut(talk, home, cause):
     assert calls(home, 1) == [("a", "model-not-allowed" if cause == "reload" else "aborted", None)]
 
 
+@pytest.mark.parametrize("talk", [[], [HOST]], indirect=True, ids=["allowed", "approved"])
 def test_each_call_is_held_to_the_budget(talk, home):
     home.run("secret", "set", "llm", "--keep-value", "--budget", "tokens: 30")
     talk.call(model="a", stream_id="x")
@@ -142,3 +152,6 @@ def test_each_call_is_held_to_the_budget(talk, home):
 
     refusal = talk.heard()
     assert refusal["status"] == 429 and "is used up" in refusal["error"]["message"]
+    talk.say(type="response.steer")
+    assert talk.heard()["error"]["code"] == "request-not-allowed"
+    talk.call(type="response.cancel")
