@@ -110,6 +110,7 @@ def memory_a_stream(lab):
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(ORIGIN))
         listener.settimeout(TIMEOUT)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         proxy = stack.enter_context(Budgeted(lab).running())
         context, sockets = load.client_context(proxy), stack.enter_context(contextlib.ExitStack())
 
