@@ -5,6 +5,9 @@ AM_CFLAGS = -std=c11 $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
 AM_LDFLAGS = $(HARDENING_LDFLAGS)
 ARFLAGS = cr
 
+# ./configure is a tracked script that runs the generated one, and stands for it in make's rules.
+AUTOCONF = @AUTOCONF@ --output=build-aux/configure && touch configure
+
 bin_PROGRAMS = keysluice
 keysluice_SOURCES = cli/main.c
 keysluice_LDADD = $(product_libraries)
@@ -17,7 +20,7 @@ product_libraries = libkeysluice.a $(llhttp_library) $(LLHTTP_LIBS) $(DEPS_LIBS)
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_PROGRAMS =
-EXTRA_DIST = LICENSE docs
+EXTRA_DIST =
 
 # A unit test is one file: `unit_tests += tests/unit/NAME_test` builds tests/unit/NAME_test.c.
 unit_tests =
@@ -47,3 +50,4 @@ include keeper/local.mk
 include capture/local.mk
 include proxy/local.mk
 include cli/local.mk
+include contrib/local.mk

@@ -2,32 +2,36 @@
 
 #include "base/text.h"
 
-static const struct flag common_flags[] = {
-    {"config", "FILE", "the config (default: $KEYSLUICE_CONFIG, else config.yaml in the home)",
-     false},
-    {"help", NULL, "show this help", false},
+const struct flag common_flags[] = {
+    {"config", "FILE", "the config, in place of config.yaml in the home", false},
+    {"help", NULL, "show the command's help", false},
+    {0},
 };
+
+const struct flag *command_flag(const struct command *command, size_t index)
+{
+    const struct flag *const tables[] = {command->flags, command->rare_flags, common_flags};
+
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (const struct flag *flag = tables[i]; flag && flag->name; flag++)
+            if (index-- == 0)
+                return flag;
+    return NULL;
+}
 
 static size_t count_flags(const struct command *command)
 {
-    size_t own = 0;
+    size_t count = 0;
 
-    while (command->flags && command->flags[own].name)
-        own++;
-    return own + COUNT_OF(common_flags);
-}
-
-static const struct flag *flag_at(const struct command *command, size_t index)
-{
-    size_t own = count_flags(command) - COUNT_OF(common_flags);
-
-    return index < own ? &command->flags[index] : &common_flags[index - own];
+    while (command_flag(command, count))
+        count++;
+    return count;
 }
 
 static bool find_flag(const struct command *command, struct span name, size_t *index)
 {
-    for (*index = 0; *index < count_flags(command); ++*index)
-        if (span_eq(span_of(flag_at(command, *index)->name), name))
+    for (*index = 0; command_flag(command, *index); ++*index)
+        if (span_eq(span_of(command_flag(command, *index)->name), name))
             return true;
     return false;
 }
@@ -51,7 +55,7 @@ static bool refuse_flag(struct args *args, struct span written, struct error *er
     struct span name = span_skip(written, span_starts(written, SPAN("--")) ? 2 : 1);
 
     for (size_t i = 0; i < count_flags(command); i++)
-        add_word(args, &names, flag_at(command, i)->name);
+        add_word(args, &names, command_flag(command, i)->name);
 
     const char *closest = text_closest(name, names.items);
 
@@ -75,7 +79,7 @@ static bool take_flag(struct args *args, char ***argv, struct error *err)
         !find_flag(args->command, span_skip(written, 2), &index))
         return refuse_flag(args, written, err);
 
-    const struct flag *flag = flag_at(args->command, index);
+    const struct flag *flag = command_flag(args->command, index);
     const char *value = "";
 
     if (!flag->value && has_attached)
@@ -144,22 +148,4 @@ bool args_has(const struct args *args, const char *flag)
 const char *args_value(const struct args *args, const char *flag)
 {
     return args_values(args, flag).items[0];
-}
-
-void command_print_help(const struct command *command, FILE *out)
-{
-    fprintf(out, "Usage: keysluice %s [FLAGS]%s%s\n\n", command->name, command->operands ? " " : "",
-            command->operands ? command->operands : "");
-    if (command->summary)
-        fprintf(out, "%s\n\n", command->summary);
-    for (size_t i = 0; i < count_flags(command); i++) {
-        const struct flag *flag = flag_at(command, i);
-        char form[64];
-
-        snprintf(form, sizeof form, "--%s %s%s", flag->name, flag->value ? flag->value : "",
-                 flag->repeats ? "..." : "");
-        fprintf(out, "  %-22s %s\n", form, flag->help);
-    }
-    if (command->example)
-        fprintf(out, "\nExample:\n  %s\n", command->example);
 }

@@ -1,4 +1,4 @@
-/* cli/args.h: commands and their flags as tables, from which parsing and help both come. */
+/* cli/args.h: commands and their flags as tables, for parsing, help, the manual and completion. */
 #pragma once
 
 #include "base/arena.h"
@@ -8,7 +8,7 @@
 
 struct flag {
     const char *name;  /* without the dashes; NULL ends a table */
-    const char *value; /* what to call its value, or NULL if it takes none */
+    const char *value; /* what to call its value, or NULL if it takes none: see complete.c */
     const char *help;
     bool repeats;
 };
@@ -18,16 +18,24 @@ struct args;
 struct command {
     const char *name;     /* one or two words; NULL ends a table */
     const char *operands; /* for the usage line, such as "NAME [FILE]" */
-    const char *summary;  /* NULL keeps an internal command out of the help */
+    const char *summary;  /* a title, then lines of detail; NULL hides an internal command */
     const char *example;
-    const struct flag *flags; /* besides --config and --help, which every command takes */
+    const struct flag *flags;
+    const struct flag *rare_flags; /* the help only names these; the manual describes them */
     size_t min_operands, max_operands;
     bool wraps_command; /* flags end at the first operand, and our own failure is status 125 */
 
     /* Returns the exit status. If it sets `err`, the message is printed, and a status of 0 is
-     * replaced by the error's kind: `return fail(err, ...)` does the right thing. */
+     * replaced by the error's kind: `return fail(err, ...)` does the right thing.
+     * NULL for a word that only heads others, as `vault` does. */
     int (*run)(const struct args *args, struct error *err);
 };
+
+/* Those that every command takes. */
+extern const struct flag common_flags[];
+
+/* All the flags of a command, the common ones last, and then NULL. */
+const struct flag *command_flag(const struct command *command, size_t index);
 
 /* Strings, with a NULL after the last. */
 struct words {
@@ -50,5 +58,3 @@ void args_free(struct args *args);
 bool args_has(const struct args *args, const char *flag);
 const char *args_value(const struct args *args, const char *flag); /* or NULL */
 struct words args_values(const struct args *args, const char *flag);
-
-void command_print_help(const struct command *command, FILE *out);

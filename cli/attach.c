@@ -276,7 +276,7 @@ static int finder_command(const struct args *args, struct error *err)
 
 static const struct flag flags[] = {
     {"pid", "PID", "the network namespace of this process", false},
-    {"netns", "PATH", "the network namespace at this path, such as /run/netns/NAME", false},
+    {"netns", "PATH", "the one at this path, such as /run/netns/NAME", false},
     {0},
 };
 

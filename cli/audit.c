@@ -107,8 +107,8 @@ static const struct flag read_flags[] = {
 };
 
 static const struct flag verify_flags[] = {
-    {"key", "PUB", "the public key, or a file that holds it (default: this home's)", true},
-    {"checkpoint", "FILE", "what `audit checkpoint` printed; the log must still hold it", false},
+    {"key", "PUB", "the public key, or its file (default: this home's)", true},
+    {"checkpoint", "FILE", "what `audit checkpoint` printed; the log must hold it", false},
     {"json", NULL, "print the findings as JSON", false},
     {0},
 };

@@ -7,7 +7,7 @@
 /* clang-format off */
 #define LOG_FILTER_FLAGS                                                                           \
     {"sandbox", "NAME", "only this sandbox, or NAME/INSTANCE", false},                             \
-    {"since", "TIME", "only from then on: 15m, 2d, 2026-03-01, 2026-03-01T14:30:00Z", false}
+    {"since", "TIME", "only from then on: 2d, 2026-03-01, 2026-03-01T14:30:00Z", false}
 /* clang-format on */
 
 /* Fills in the filter from --sandbox and --since. */

@@ -138,26 +138,26 @@ static int run_import(const struct args *args, struct error *err)
 }
 
 static const struct flag print_flags[] = {
-    {"format", "FORMAT", "pem (the CA alone), bundle (with all trusted roots) or java", false},
+    {"format", "pem|bundle|java", "the CA alone, with all trusted roots, or as a JKS", false},
     {0},
 };
 
 static const struct flag rotate_flags[] = {
-    {"only", "DOMAIN", "limits the CA to this domain and the names under it", true},
+    {"only", "DOMAIN", "limit the CA to this domain and the names under it", true},
     {0},
 };
 
 const struct command ca_commands[] = {
     {
         .name = "ca",
-        .summary = "Print the certificate that sandboxes must trust.",
+        .summary = "Print the certificate that sandboxes must trust",
         .example = "keysluice ca --format bundle > roots.pem",
         .flags = print_flags,
         .run = run_print,
     },
     {
         .name = "ca rotate",
-        .summary = "Replace the CA with a new one.",
+        .summary = "Replace the CA with a new one",
         .example = "keysluice ca rotate --only anthropic.com --only github.com",
         .flags = rotate_flags,
         .run = run_rotate,
@@ -165,8 +165,9 @@ const struct command ca_commands[] = {
     {
         .name = "ca import",
         .operands = "CERT KEY",
-        .summary = "Replace the CA with your own.\n"
+        .summary = "Replace the CA with your own\n"
                    "The files are PEM or DER. For an intermediate, CERT holds its issuers too.",
+        .example = "keysluice ca import corp-ca.pem corp-ca.key",
         .min_operands = 2,
         .max_operands = 2,
         .run = run_import,

@@ -190,7 +190,7 @@ static const struct flag doctor_flags[] = {
 const struct command doctor_commands[] = {
     {
         .name = "doctor",
-        .summary = "Say what this machine lacks, and how to get it\n\n"
+        .summary = "Say what this machine lacks, and how to get it\n"
                    "The exit status is 1 if something is missing, and 0 with warnings only.",
         .example = "keysluice doctor",
         .flags = doctor_flags,

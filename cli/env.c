@@ -292,13 +292,13 @@ static int env(const struct args *args, struct error *err)
 }
 
 static const struct flag flags[] = {
-    {"via", "WAY", "proxy (the default); transparent: no proxy URL; gateway: base URLs", false},
+    {"via", "proxy|transparent|gateway", "a proxy URL (default), none, or base URLs", false},
     {"address", "HOST:PORT", "where the sandbox sees the listener", false},
-    {"instance", "NAME", "make the token one for this instance, as `sandbox token` does", false},
+    {"instance", "NAME", "make the token one for this instance", false},
     {"ttl", "DURATION", "make the token expire after this long", false},
     {"ca-dir", "DIR", "copy the CA files here, to be mounted in the sandbox", false},
     {"ca-mount", "DIR", "where the sandbox sees those files", false},
-    {"format", "FORMAT", "sh (the default), dotenv or json", false},
+    {"format", "sh|dotenv|json", "for eval (default), --env-file, or programs", false},
     {"json", NULL, "the same as --format json", false},
     {0},
 };

@@ -96,7 +96,7 @@ static const struct flag flags[] = {
 const struct command init_commands[] = {
     {
         .name = "init",
-        .summary = "write a " POLICY_FILE_NAME " from the project's git remotes and registries",
+        .summary = "Write a " POLICY_FILE_NAME " from the project's remotes and registries",
         .example = "keysluice init && keysluice trust",
         .flags = flags,
         .run = init,

@@ -136,7 +136,7 @@ static const struct flag explain_flags[] = {
 static const struct flag import_flags[] = {
     {"from", "SYSTEM", "the file's format, where it is not told apart by itself", false},
     {"any-program", NULL, "let any program use the rules that name binaries", false},
-    {"allow-wider", NULL, "keep the rules that would allow more here than in the source", false},
+    {"allow-wider", NULL, "keep rules that would allow more here than in the source", false},
     {0},
 };
 
@@ -149,9 +149,14 @@ static const struct flag replay_flags[] = {
 
 const struct command policy_commands[] = {
     {
+        .name = "policy",
+        .summary = "Check, explain, replay or import a policy, or show the presets",
+        .example = "keysluice policy explain --use pypi GET https://pypi.org/simple/",
+    },
+    {
         .name = "policy check",
         .operands = "[FILE]",
-        .summary = "validate a policy, warn of shadowed or risky rules, and run its tests\n"
+        .summary = "Validate a policy, warn of risky rules, and run its tests\n"
                    "Exits 1 if a test fails, and 2 if the file is not valid.",
         .example = "keysluice policy check keysluice.yaml",
         .flags = json_flags,
@@ -161,9 +166,9 @@ const struct command policy_commands[] = {
     {
         .name = "policy explain",
         .operands = "METHOD URL",
-        .summary = "say what a policy decides about a request, with no network\n"
-                   "Exits 0 if it is allowed, and 1 if not. CONNECT HOST:PORT asks about a "
-                   "connection.",
+        .summary = "Say what a policy decides about a request, with no network\n"
+                   "Exits 0 if it is allowed, and 1 if not.\n"
+                   "CONNECT HOST:PORT asks about a connection.",
         .example = "keysluice policy explain --use pypi GET https://pypi.org/simple/",
         .flags = explain_flags,
         .min_operands = 2,
@@ -172,7 +177,7 @@ const struct command policy_commands[] = {
     },
     {
         .name = "policy replay",
-        .summary = "say which logged requests a policy would decide differently\n"
+        .summary = "Say which logged requests a policy would decide differently\n"
                    "The exit status is 1 if there are any.",
         .example = "keysluice policy replay --policy new.yaml --since 7d",
         .flags = replay_flags,
@@ -181,7 +186,7 @@ const struct command policy_commands[] = {
     {
         .name = "policy import",
         .operands = "FILE",
-        .summary = "print another sandbox's policy as one of ours\n"
+        .summary = "Print another sandbox's policy as one of ours\n"
                    "What cannot be expressed is named on stderr. FILE may be - for stdin.",
         .example = "keysluice policy import sandbox-policy.yaml > keysluice.yaml",
         .flags = import_flags,
@@ -192,7 +197,7 @@ const struct command policy_commands[] = {
     {
         .name = "policy presets",
         .operands = "[NAME]",
-        .summary = "list the presets, or show all that one allows",
+        .summary = "List the presets, or show all that one allows",
         .example = "keysluice policy presets github",
         .flags = json_flags,
         .max_operands = 1,

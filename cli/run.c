@@ -218,14 +218,14 @@ static int init_command(const struct args *args, struct error *err)
 
 static const struct flag run_flags[] = {
     POLICY_FLAGS,
-    {"name", "NAME", "the sandbox's name in the log (default: from the directory)", false},
+    {"name", "NAME", "its name in the log (default: from the directory)", false},
     {"keep-env", "VAR", "pass on a variable that would be removed or replaced", true},
     {"clear-env", NULL, "start from a minimal environment", false},
     {"hide", "PATH", "make a file or directory appear empty", true},
-    {"expose", "PATH", "keep a socket, or a path in /tmp, /run or a hidden directory", true},
+    {"expose", "PATH", "keep a socket, or a path in /tmp, /run or a hidden one", true},
     {"publish", "[HOSTPORT:]PORT", "open a server inside on the host's loopback", true},
     {"host-port", "PORT", "make the host's localhost:PORT reachable inside", true},
-    {"suggest", "FILE", "write rules that would allow what was denied, for review", false},
+    {"suggest", "FILE", "write the rules that would allow what was denied", false},
     {"no-ask", NULL, "deny what the policy would hold for approval", false},
     {"fail-on-denial", NULL, "exit with 1 instead of 0 if anything was denied", false},
     {0},
@@ -235,10 +235,10 @@ const struct command run_commands[] = {
     {
         .name = "run",
         .operands = "-- COMMAND [ARGUMENT]...",
-        .summary = "Run a command with keysluice as its only network path\n\n"
-                   "The command gets placeholders in place of keys. With no --policy, "
-                   "./keysluice.yaml is\nused if there is one. The exit status is the command's; "
-                   "125 is keysluice's own failure.",
+        .summary =
+            "Run a command with keysluice as its only network path\n"
+            "It gets placeholders in place of keys. The default policy is ./keysluice.yaml.\n"
+            "The exit status is the command's; 125 is keysluice's own failure.",
         .example = "keysluice run --use anthropic --use pypi -- claude",
         .flags = run_flags,
         .min_operands = 1,

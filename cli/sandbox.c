@@ -247,7 +247,7 @@ static int token(const struct args *args, struct error *err)
 
 static const struct flag add_flags[] = {
     POLICY_FLAGS,
-    {"source", "CIDR", "connections from here are this sandbox, with no token; or `none`", true},
+    {"source", "CIDR", "connections from here need no token; or `none`", true},
     {"ttl", "DURATION", "remove it after this long, such as 90m; or `none`", false},
     {"json", NULL, "print the sandbox as JSON", false},
     {0},
@@ -266,6 +266,11 @@ static const struct flag token_flags[] = {
 };
 
 const struct command sandbox_commands[] = {
+    {
+        .name = "sandbox",
+        .summary = "Add, list and remove the daemon's sandboxes, and make their tokens",
+        .example = "keysluice sandbox add job-17 --use anthropic --ttl 2h",
+    },
     {
         .name = "sandbox add",
         .operands = "NAME",
@@ -289,7 +294,7 @@ const struct command sandbox_commands[] = {
     {
         .name = "sandbox rm",
         .operands = "NAME",
-        .summary = "Remove a sandbox, revoke its tokens for good and end its connections",
+        .summary = "Remove a sandbox, revoke its tokens and end its connections",
         .example = "keysluice sandbox rm job-17",
         .min_operands = 1,
         .max_operands = 1,

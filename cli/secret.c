@@ -43,19 +43,21 @@ static int run_rm(const struct args *args, struct error *err)
 #define OPTION_FLAG(constant, key, flag, value, types, check, help) {flag, value, help, false},
 
 static const struct flag set_flags[] = {
-    {"host", "HOST", "a host it may be sent to, with a port unless that is 443", true},
-    {"auth", "AUTH", "bearer (the default), header:NAME[:PREFIX], basic:USER or query:NAME", false},
-    {"env", "VAR", "a variable that holds its placeholder (default: NAME_API_KEY)", true},
-    {"prefix", "TEXT", "the start of the placeholder, for clients that check it", false},
-    {"api", "API", "anthropic, openai, gemini or bedrock: meter it, serve it at the gateway",
-     false},
-    {"budget", "BUDGET", "for all sandboxes together, as in '{usd: 500, per: month}', or none",
-     false},
-    {"shape", "SHAPE", "plain, or jwt for clients that parse the key", false},
-    {"type", "TYPE", "static (the default), aws, oauth2, gcp or github-app", false},
+    {"host", "HOST", "where it may be sent, with a port unless that is 443", true},
+    {"auth", "AUTH", "bearer, header:NAME[:PREFIX], basic:USER or query:NAME", false},
+    {"env", "VAR", "a variable for its placeholder (default: NAME_API_KEY)", true},
+    {"api", "anthropic|openai|gemini|bedrock|none", "meter it, serve it at the gateway", false},
+    {"budget", "BUDGET", "for all sandboxes, as in '{usd: 500, per: month}', or none", false},
+    {"type", "static|aws|oauth2|gcp|github-app", "what kind of secret it is", false},
     {"cleartext", NULL, "it may be sent without TLS, as to a local model server", false},
-    {"no-cleartext", NULL, "undoes --cleartext", false},
-    {"keep-value", NULL, "changes only the fields, and reads no value", false},
+    {"keep-value", NULL, "change only the fields, and read no value", false},
+    {0},
+};
+
+static const struct flag rare_set_flags[] = {
+    {"no-cleartext", NULL, "undo --cleartext", false},
+    {"prefix", "TEXT", "the start of the placeholder, for clients that check it", false},
+    {"shape", "plain|jwt", "the placeholder's form; jwt is for clients that parse the key", false},
     CREDENTIAL_OPTIONS(OPTION_FLAG){0},
 };
 
@@ -70,19 +72,24 @@ static const struct flag login_file_flags[] = {
 };
 
 static const struct flag list_flags[] = {
-    {"json", NULL, "prints a JSON list", false},
+    {"json", NULL, "print a JSON list", false},
     {0},
 };
 
 const struct command secret_commands[] = {
     {
+        .name = "secret",
+        .summary = "Store, list and remove secrets",
+        .example = "keysluice secret set billing --host api.example.com --env BILLING_KEY",
+    },
+    {
         .name = "secret set",
         .operands = "NAME",
-        .summary = "Store a secret, from a prompt or standard input.\n"
-                   "A preset's name brings its defaults. An existing name keeps the fields that "
-                   "are not given.",
+        .summary = "Store a secret, from a prompt or standard input\n"
+                   "A preset's name brings its defaults. An existing name keeps its other fields.",
         .example = "keysluice secret set billing --host api.example.com --env BILLING_KEY",
         .flags = set_flags,
+        .rare_flags = rare_set_flags,
         .min_operands = 1,
         .max_operands = SIZE_MAX, /* it refuses more, without repeating them */
         .run = secret_run_set,
@@ -91,7 +98,7 @@ const struct command secret_commands[] = {
         .name = "secret import",
         .operands = "claude-code|codex",
         .summary =
-            "Take over a client's subscription login.\n"
+            "Take over a client's subscription login\n"
             "The same login then stops working outside: log in there again for a second one.",
         .example = "keysluice secret import codex && keysluice run --use codex -- codex",
         .flags = import_flags,
@@ -102,7 +109,7 @@ const struct command secret_commands[] = {
     {
         .name = "secret login-file",
         .operands = "NAME",
-        .summary = "Print a login file of placeholders, for a sandbox of the daemon.",
+        .summary = "Print a login file of placeholders, for a sandbox of the daemon",
         .example = "keysluice secret login-file codex --sandbox ci > ci/.codex/auth.json",
         .flags = login_file_flags,
         .min_operands = 1,
@@ -111,14 +118,16 @@ const struct command secret_commands[] = {
     },
     {
         .name = "secret list",
-        .summary = "List credentials, never their values.",
+        .summary = "List credentials, never their values",
+        .example = "keysluice secret list --json",
         .flags = list_flags,
         .run = secret_run_list,
     },
     {
         .name = "secret rm",
         .operands = "NAME",
-        .summary = "Remove a secret, also from running proxies.",
+        .summary = "Remove a secret, also from running proxies",
+        .example = "keysluice secret rm billing",
         .min_operands = 1,
         .max_operands = 1,
         .run = run_rm,

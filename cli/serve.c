@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/policy_flags.h"
+#include "cli/service_manager.h"
 #include "keeper/keeper.h"
 
 #include <event2/event.h>
@@ -74,17 +75,26 @@ static bool defines_default(const struct args *args)
            args_has(args, "source");
 }
 
+/* One that fails has said why, and leaves the daemon as ready as it was. */
+static void reload(struct daemon *daemon)
+{
+    struct error said = {0};
+
+    service_manager_tell(SERVICE_MANAGER_RELOADING);
+    keeper_reload(daemon->keeper, RELOAD_ALL, &said);
+    service_manager_tell(SERVICE_MANAGER_READY);
+}
+
 static void on_signal(evutil_socket_t fd, short what, void *arg)
 {
     struct daemon *daemon = arg;
     struct signalfd_siginfo signal;
-    struct error said = {0};
 
     (void)what;
     if (read(fd, &signal, sizeof signal) != sizeof signal)
         return;
     if (signal.ssi_signo == SIGHUP)
-        keeper_reload(daemon->keeper, RELOAD_ALL, &said);
+        reload(daemon);
     else
         event_base_loopbreak(daemon->options.events);
 }
@@ -125,8 +135,10 @@ static void serve_until_stopped(struct daemon *daemon, struct error *err)
 {
     event_add(daemon->signalled, NULL);
     say("ready");
+    service_manager_tell(SERVICE_MANAGER_READY);
     event_base_dispatch(daemon->options.events);
     say("stopping");
+    service_manager_tell(SERVICE_MANAGER_STOPPING);
     keeper_stop(daemon->keeper, daemon->context.config->settings.limits.drain_timeout, err);
 }
 
@@ -157,8 +169,8 @@ static int serve(const struct args *args, struct error *err)
 
 static const struct flag flags[] = {
     POLICY_FLAGS,
-    {"listen", "ADDR", "where the proxy listens: IP:PORT or unix:PATH (127.0.0.1:3128)", true},
-    {"source", "CIDR", "connections from here are the sandbox `default`, with no token", true},
+    {"listen", "ADDR", "IP:PORT or unix:PATH (default: 127.0.0.1:3128)", true},
+    {"source", "CIDR", "connections from here are `default`, with no token", true},
     {0},
 };
 

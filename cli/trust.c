@@ -28,9 +28,9 @@ const struct command trust_commands[] = {
     {
         .name = "trust",
         .operands = "[FILE]",
-        .summary = "accept a policy that `run` would discover\n"
-                   "FILE is ./" POLICY_FILE_NAME " by default. Trust covers its path and its exact "
-                   "content.",
+        .summary =
+            "Accept a policy that `run` would discover\n"
+            "FILE is ./" POLICY_FILE_NAME " by default. Trust covers its path and exact content.",
         .example = "keysluice trust",
         .max_operands = 1,
         .run = trust,

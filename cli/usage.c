@@ -241,7 +241,7 @@ static int run_clerk(const struct args *args, struct error *err)
 
 static const struct flag usage_flags[] = {
     {"sandbox", "NAME", "only this sandbox and its instances, or NAME/INSTANCE", false},
-    {"since", "TIME", "only use from then on: an age such as 7d, a date, or a time", false},
+    {"since", "TIME", "only from then on: an age such as 7d, a date, or a time", false},
     {"budgets", NULL, "only the budgets: what is left, and when each resets", false},
     {"json", NULL, "a JSON list of the use, or of the budgets", false},
     {"csv", NULL, "the same as CSV", false},
@@ -251,7 +251,7 @@ static const struct flag usage_flags[] = {
 const struct command usage_commands[] = {
     {
         .name = "usage",
-        .summary = "Show tokens and dollars by sandbox and model, and what is left of each budget",
+        .summary = "Show tokens and dollars used, and what is left of each budget",
         .example = "keysluice usage --since 7d",
         .flags = usage_flags,
         .run = usage,

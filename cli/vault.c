@@ -125,32 +125,39 @@ static int run_import(const struct args *args, struct error *err)
 }
 
 static const struct flag rekey_flags[] = {
-    {"remove-passphrase", NULL, "goes back from a passphrase to a key file", false},
+    {"remove-passphrase", NULL, "go back from a passphrase to a key file", false},
     {0},
 };
 
 static const struct flag import_flags[] = {
-    {"replace", NULL, "makes the vault a copy of the backup, dropping all that it has now", false},
+    {"replace", NULL, "drop all that the vault has, and copy the backup", false},
     {0},
 };
 
 const struct command vault_commands[] = {
     {
+        .name = "vault",
+        .summary = "Change the vault's lock, back it up or restore it",
+        .example = "keysluice vault export keysluice.backup",
+    },
+    {
         .name = "vault passphrase",
-        .summary = "Lock the vault with a new passphrase.\n"
+        .summary = "Lock the vault with a new passphrase\n"
                    "It comes from a prompt or standard input. The key file is removed.",
+        .example = "keysluice vault passphrase",
         .run = run_passphrase,
     },
     {
         .name = "vault rekey",
-        .summary = "Lock the vault with a new key file.",
+        .summary = "Lock the vault with a new key file",
+        .example = "keysluice vault rekey",
         .flags = rekey_flags,
         .run = run_rekey,
     },
     {
         .name = "vault export",
         .operands = "FILE",
-        .summary = "Write a sealed backup of the vault.\n"
+        .summary = "Write a sealed backup of the vault\n"
                    "It has a passphrase of its own, from a prompt or standard input.",
         .example = "keysluice vault export keysluice.backup",
         .min_operands = 1,
@@ -160,9 +167,10 @@ const struct command vault_commands[] = {
     {
         .name = "vault import",
         .operands = "FILE",
-        .summary = "Restore a backup.\n"
-                   "A home with no vault gets all of it. An existing vault gets the secrets that "
+        .summary = "Restore a backup\n"
+                   "A home with no vault gets all of it. An existing vault gets the secrets that\n"
                    "it lacks.",
+        .example = "keysluice vault import keysluice.backup",
         .flags = import_flags,
         .min_operands = 1,
         .max_operands = 1,

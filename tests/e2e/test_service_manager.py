@@ -1,0 +1,43 @@
+"""What the daemon tells systemd, and takes from it."""
+import signal
+import socket
+import time
+
+import pytest
+
+from support.waiting import TIMEOUT
+
+
+@pytest.mark.parametrize("abstract", [False, True])
+def test_daemon_reports_readiness_reloads_and_its_stop(home, cleanup, abstract):
+    manager = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+    name = "@manager" if abstract else str(home.work / "manager")
+    manager.bind(name.replace("@", "\0"))
+    manager.settimeout(TIMEOUT)
+
+    def news():
+        return dict(line.split("=") for line in manager.recv(4096).decode().splitlines())
+
+    daemon = home.spawn("serve", env={"NOTIFY_SOCKET": name})
+    assert news()["READY"] == "1"
+    socket.create_connection(("127.0.0.1", 3128)).close()
+
+    for config, said in [({}, "reloaded"), ({"workers": "many"}, "the reload failed")]:
+        home.configure(**config)
+        before = time.monotonic_ns() // 1000
+        daemon.send_signal(signal.SIGHUP)
+        begun = news()
+        assert begun["RELOADING"] == "1"
+        assert before <= int(begun["MONOTONIC_USEC"]) <= time.monotonic_ns() // 1000
+        assert news()["READY"] == "1" and said in daemon.log
+
+    assert daemon.stop() == 0
+    assert news()["STOPPING"] == "1"
+
+
+def test_daemon_serves_though_the_manager_is_gone(home):
+    daemon = home.spawn("serve", env={"NOTIFY_SOCKET": str(home.work / "gone")})
+
+    daemon.wait_for_log("cannot reach the service manager")
+
+    home.run("sandbox", "list")
