@@ -128,6 +128,15 @@ void file_remove_matching(const char *directory, const char *prefix, size_t more
     closedir(listing);
 }
 
+void file_remove_drafts(const char *path)
+{
+    char *directory = path_directory(path), *prefix = xformat("%s.new-", basename(path));
+
+    file_remove_matching(directory, prefix, strlen("XXXXXX"));
+    free(prefix);
+    free(directory);
+}
+
 int file_hold(const char *path)
 {
     return path ? open(path, O_PATH | O_CLOEXEC) : -1;

@@ -28,6 +28,9 @@ int file_lock(const char *path, struct error *err);
 /* Removes, as far as it can, the files whose names are `prefix` and `more` bytes more. */
 void file_remove_matching(const char *directory, const char *prefix, size_t more);
 
+/* Removes what a killed file_replace of `path` has left. No other may be under way. */
+void file_remove_drafts(const char *path);
+
 /* A descriptor that only keeps the file's identity from being reused, or -1. NULL is fine. */
 int file_hold(const char *path);
 

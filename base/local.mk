@@ -7,7 +7,9 @@ libkeysluice_a_SOURCES += \
 	base/error.c base/error.h \
 	base/fields.c base/fields.h \
 	base/file.c base/file.h \
+	base/format.c base/format.h \
 	base/list.h \
+	base/privileges.c base/privileges.h \
 	base/say.c base/say.h \
 	base/secret.c base/secret.h \
 	base/span.c base/span.h \

@@ -19,9 +19,12 @@ enum {
     LARGEST_ARENA = 8 << 20,
     SMALLEST_ARENA = 1 << 20,
     SMALLEST_PIECE = 64,
+    KEPT_FOR_OPENSSL = 128 << 10, /* whose private keys can live nowhere else */
 };
 
-static size_t arena_size(void)
+static size_t arena_size;
+
+static size_t choose_arena_size(void)
 {
     struct rlimit lockable = {RLIM_INFINITY, RLIM_INFINITY};
     size_t size = LARGEST_ARENA;
@@ -39,7 +42,9 @@ void secret_memory_init(void)
     if (CRYPTO_secure_malloc_initialized())
         return;
 
-    int result = CRYPTO_secure_malloc_init(arena_size(), SMALLEST_PIECE);
+    arena_size = choose_arena_size();
+
+    int result = CRYPTO_secure_malloc_init(arena_size, SMALLEST_PIECE);
 
     if (result == 0)
         out_of_memory();
@@ -50,7 +55,16 @@ void secret_memory_init(void)
 bool secret_memory_can_spare(size_t len)
 {
     secret_memory_init();
-    return CRYPTO_secure_used() + len <= arena_size() / 4;
+    return CRYPTO_secure_used() + len <= arena_size / 4;
+}
+
+size_t secret_footprint(size_t len)
+{
+    size_t size = SMALLEST_PIECE;
+
+    while (size < sizeof(struct secret) + len + 1)
+        size *= 2;
+    return size;
 }
 
 void secret_forbid_dumps(void)
@@ -58,13 +72,31 @@ void secret_forbid_dumps(void)
     prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
 }
 
+/* OPENSSL_secure_clear_free wipes and frees this kind too. */
+static void *overflow(size_t size)
+{
+    static bool warned;
+
+    if (!warned)
+        say_warning("the %zu MiB of locked memory are full, so further secrets could reach swap%s",
+                    arena_size >> 20,
+                    arena_size < LARGEST_ARENA ? "; raise `ulimit -l` to 8192" : "");
+    warned = true;
+    return must(OPENSSL_zalloc(size));
+}
+
 struct secret *secret_alloc(size_t len)
 {
+    struct secret *secret = NULL;
+    size_t size = sizeof *secret + len + 1;
+
     secret_memory_init();
-
-    struct secret *secret =
-        must(len < LARGEST_ARENA ? OPENSSL_secure_zalloc(sizeof *secret + len + 1) : NULL);
-
+    if (len >= LARGEST_ARENA)
+        out_of_memory();
+    if (CRYPTO_secure_used() + secret_footprint(len) + KEPT_FOR_OPENSSL <= arena_size)
+        secret = OPENSSL_secure_zalloc(size);
+    if (!secret)
+        secret = overflow(size);
     secret->len = len;
     return secret;
 }

@@ -1,6 +1,7 @@
 /* base/secret.h: bytes that must not be printed, swapped out, dumped or left behind.
  *
- * All secrets, and OpenSSL's private keys, share one locked arena of up to 8 MiB. */
+ * All secrets, and OpenSSL's private keys, share one locked arena of up to 8 MiB. What no longer
+ * fits goes to ordinary memory, with a warning, and is wiped all the same. */
 #pragma once
 
 #include "base/span.h"
@@ -11,9 +12,11 @@ struct table;
 /* Makes the arena, on first need at the latest. Where the memory cannot be locked, it warns. */
 void secret_memory_init(void);
 
-/* Whether there is room for a copy that could also live elsewhere. A full arena ends the process.
- */
+/* Whether there is room for a copy that could also live elsewhere. */
 bool secret_memory_can_spare(size_t len);
+
+/* How much of the arena a secret of `len` bytes takes. */
+size_t secret_footprint(size_t len);
 
 /* Forbids core dumps of this process, and tracing by other processes of the same user. */
 void secret_forbid_dumps(void);

@@ -2,6 +2,7 @@
 
 #include "base/descriptors.h"
 #include "base/file.h"
+#include "base/privileges.h"
 #include "base/say.h"
 #include "capture/namespace.h"
 #include "capture/processes.h"
@@ -9,6 +10,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <seccomp.h>
 #include <stdio.h>
@@ -139,6 +141,12 @@ static bool confine(struct error *err)
         {SCMP_SYS(fcntl64), SCMP_A1(SCMP_CMP_LE, F_GETFL, 0)},
     };
     /* clang-format on */
+
+    /* To list and read the links of other users' processes, and to ask conntrack. */
+    if (!privileges_drop(CAP_TO_MASK(CAP_DAC_READ_SEARCH) | CAP_TO_MASK(CAP_SYS_PTRACE) |
+                         CAP_TO_MASK(CAP_NET_ADMIN)))
+        return fail_errno(err, "the finder cannot give up its privileges");
+
     scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool ok = rules != NULL;
 

@@ -17,6 +17,7 @@ enum {
     SMALL_READ = 4 << 10,
     LARGE_READ = 64 << 10,
     KEPT_CAPACITY = 2 * LARGE_READ, /* an empty queue gives back any more than this */
+    PACE = 256 << 10,               /* unread bytes past which a paced peer waits */
 };
 
 struct queued_fd {
@@ -80,6 +81,11 @@ static void end(struct channel *channel, const char *cause)
     event_del(channel->readable);
     event_del(channel->writable);
     event_active(channel->closing, EV_TIMEOUT, 0);
+}
+
+void channel_fail(struct channel *channel, const char *cause)
+{
+    end(channel, cause);
 }
 
 static void on_closing(evutil_socket_t fd, short what, void *arg)
@@ -148,20 +154,35 @@ static void flush(struct channel *channel)
     while (buffer_len(&channel->out) > 0) {
         if (send_some(channel) || errno == EINTR)
             continue;
-        /* If the peer is gone, reading finds that out, after its last messages. */
-        if (errno == EAGAIN)
+        if (errno == EAGAIN) {
             event_add(channel->writable, NULL);
-        else if (errno != EPIPE && errno != ECONNRESET)
+        } else if (errno == EPIPE || errno == ECONNRESET) {
+            /* If the peer is gone, reading finds that out, after its last messages. */
+            buffer_free(&channel->out);
+            close_fds(&channel->fds_out);
+        } else {
             end(channel, strerror(errno));
+        }
         return;
     }
     trim(&channel->out);
+}
+
+static void pace(struct channel *channel)
+{
+    if (!channel->options.paced || channel->ended)
+        return;
+    if (buffer_len(&channel->out) > PACE)
+        event_del(channel->readable);
+    else
+        event_add(channel->readable, NULL);
 }
 
 static void on_writable(evutil_socket_t fd, short what, void *arg)
 {
     (void)fd, (void)what;
     flush(arg);
+    pace(arg);
 }
 
 void channel_send(struct channel *channel, unsigned type, struct span body, int fd)
@@ -193,7 +214,8 @@ void channel_send(struct channel *channel, unsigned type, struct span body, int 
 static void receive(struct channel *channel)
 {
     /* Small reads bound the work that a peer who only sends small messages can cause in a turn. */
-    size_t room = channel->options.max_body < SMALL_READ ? SMALL_READ : LARGE_READ;
+    size_t room =
+        channel->options.paced && channel->options.max_body < LARGE_READ ? SMALL_READ : LARGE_READ;
     union fd_control control = {0};
     struct iovec part = {must(buffer_reserve(&channel->in, room)), room};
     struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
@@ -262,6 +284,7 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
     if (buffer_len(&channel->in) == 0 && !list_is_empty(&channel->fds_in))
         end(channel, "it sent a descriptor without a message");
     trim(&channel->in);
+    pace(channel);
 }
 
 struct channel *channel_new(struct event_base *events, int fd,

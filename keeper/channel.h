@@ -28,12 +28,19 @@ struct channel_options {
      * just closed its end. */
     void (*on_close)(void *arg, const char *cause);
     void *arg;
+
+    /* For a peer that is not trusted: it is not heard while it leaves its answers unread, so it
+     * cannot make them pile up. Only one end may set this, or each could wait for the other. */
+    bool paced;
 };
 
 /* Owns `fd` from now on. */
 struct channel *channel_new(struct event_base *events, int fd,
                             const struct channel_options *options);
 void channel_free(struct channel *channel);
+
+/* Ends it as a failure to send would. */
+void channel_fail(struct channel *channel, const char *cause);
 
 /* Sends a copy of `body` and, unless it is -1, of `fd`. A failure ends the channel: it is
  * reported through on_close, never from inside this call. */

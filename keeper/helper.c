@@ -49,6 +49,7 @@ struct helper_process *helper_start(const struct helper_options *options, struct
         .on_message = on_message,
         .on_close = on_close,
         .arg = process,
+        .paced = true,
     };
 
     *process = (struct helper_process){*options, channel_new(options->events, fd, &channel), pid};

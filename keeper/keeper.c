@@ -84,11 +84,11 @@ static void mint(void *arg, struct channel *channel, const struct host *host)
     buffer_free(&chain);
 }
 
-static void doubt(void *arg, uint64_t lease)
+static void doubt(void *arg, struct channel *channel, uint64_t lease)
 {
     const struct keeper *keeper = arg;
 
-    leases_doubt(keeper->context->leases, lease);
+    leases_doubt(keeper->context->leases, lease, channel);
 }
 
 static void on_addresses_changed(void *arg)

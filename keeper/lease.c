@@ -79,6 +79,11 @@ static struct span text_of(const struct secret *secret)
     return secret ? secret_reveal(secret) : SPAN("");
 }
 
+size_t lease_value_size(const struct lease *lease)
+{
+    return lease ? text_of(lease->value).len : 0;
+}
+
 struct lease_message lease_describe(const struct lease *lease)
 {
     if (!lease)
@@ -88,17 +93,23 @@ struct lease_message lease_describe(const struct lease *lease)
         lease->failing, lease->doubted};
 }
 
+static void tell(const struct lease *lease, struct channel *worker)
+{
+    struct lease_message message = lease_describe(lease);
+    struct buffer body = {0};
+
+    put_lease(&body, &message);
+    channel_send(worker, MESSAGE_LEASE, buffer_span(&body), -1);
+    buffer_free(&body);
+}
+
 void lease_announce(const struct lease *lease)
 {
     const struct supervisor *supervisor = lease->leases->keeper->supervisor;
-    struct lease_message message = lease_describe(lease);
-    struct buffer body = {0};
     struct channel *channel;
 
-    put_lease(&body, &message);
     for (size_t at = 0; supervisor && (channel = supervisor_next(supervisor, &at));)
-        channel_send(channel, MESSAGE_LEASE, buffer_span(&body), -1);
-    buffer_free(&body);
+        tell(lease, channel);
 }
 
 void lease_set_token(struct lease *lease, struct span token, struct term term)
@@ -114,10 +125,11 @@ void lease_set_token(struct lease *lease, struct span token, struct term term)
     lease->doubted = false;
 }
 
-static void doubt(struct lease *lease)
+/* Only the one that spoke is answered, so that it cannot fill the queues of the others. */
+static void doubt(struct lease *lease, struct channel *worker)
 {
     if (lease->failing || clock_steady_ms() < lease->next_doubt_ms) {
-        lease_announce(lease);
+        tell(lease, worker);
         return;
     }
     lease->next_doubt_ms = clock_steady_ms() + LEASE_DOUBT_EVERY_MS;
@@ -126,13 +138,13 @@ static void doubt(struct lease *lease)
         lease_rest(lease, 0);
 }
 
-void leases_doubt(struct leases *leases, uint64_t id)
+void leases_doubt(struct leases *leases, uint64_t id, struct channel *worker)
 {
     struct lease *lease;
 
     for (size_t at = 0; (lease = table_next(&leases->by_key, &at));)
         if (lease->id == id)
-            doubt(lease);
+            doubt(lease, worker);
 }
 
 static const struct config_credential *command_of(const struct context *context,

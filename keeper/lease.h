@@ -9,6 +9,7 @@
 #include "keeper/context.h"
 #include "keeper/lease_message.h"
 
+struct channel;
 struct keeper;
 struct lease;
 
@@ -28,9 +29,12 @@ struct lease *lease_hold(struct leases *leases, const struct credential *credent
                          const char *scope, struct error *err);
 void lease_release(struct lease *lease); /* NULL is fine */
 
+/* 0 for NULL, and until a command has given it. */
+size_t lease_value_size(const struct lease *lease);
+
 /* Borrows from the lease. For NULL it is all zero. */
 struct lease_message lease_describe(const struct lease *lease);
 
 /* A worker says that an origin refused this lease's token. It may be lying. It hears of the lease
  * again, with a new token or the same. */
-void leases_doubt(struct leases *leases, uint64_t id);
+void leases_doubt(struct leases *leases, uint64_t id, struct channel *worker);

@@ -49,20 +49,34 @@ static int64_t earlier(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
-static void enter(struct lease *lease, enum lease_step step, int64_t due_ms)
+/* The wall clock ends nothing but a rest: a helper that its jump killed could lose a value. */
+static int64_t time_left(const struct lease *lease)
+{
+    int64_t left = lease->deadline_ms - clock_steady_ms();
+
+    return lease->step == LEASE_RESTING ? earlier(left, lease->due_ms - clock_wall_ms()) : left;
+}
+
+static void keep_waiting(struct lease *lease)
 {
     int64_t left =
-        earlier(due_ms - clock_wall_ms(), step == LEASE_QUEUEING ? QUEUE_POLL_MS : CLOCK_CHECK_MS);
+        earlier(time_left(lease), lease->step == LEASE_QUEUEING ? QUEUE_POLL_MS : CLOCK_CHECK_MS);
 
-    lease->step = step;
-    lease->due_ms = due_ms;
     timer_arm(lease->timer, left > 0 ? (uint64_t)left : 0);
+}
+
+static void enter(struct lease *lease, enum lease_step step, int64_t longest_ms)
+{
+    lease->step = step;
+    lease->deadline_ms = clock_steady_ms() + longest_ms;
+    keep_waiting(lease);
 }
 
 void lease_rest(struct lease *lease, int64_t until_ms)
 {
     lease->just_minted = false;
-    enter(lease, LEASE_RESTING, until_ms);
+    lease->due_ms = until_ms;
+    enter(lease, LEASE_RESTING, until_ms - clock_wall_ms());
 }
 
 /* ---- The two ways out ---- */
@@ -155,7 +169,7 @@ static bool start_helper(struct lease *lease, int receipt, const struct secret *
     secret_free(lease->minted_with);
     lease->minted_with = secret_new(secret_reveal(lease->value));
     lease->mint_failure = (struct error){0};
-    enter(lease, LEASE_MINTING, clock_wall_ms() + helper_life_ms(lease));
+    enter(lease, LEASE_MINTING, helper_life_ms(lease));
     return true;
 }
 
@@ -163,8 +177,10 @@ static bool start_helper(struct lease *lease, int receipt, const struct secret *
 
 static void queue(struct lease *lease)
 {
-    enter(lease, LEASE_QUEUEING,
-          lease->step == LEASE_QUEUEING ? lease->due_ms : clock_wall_ms() + helper_life_ms(lease));
+    if (lease->step == LEASE_QUEUEING)
+        keep_waiting(lease);
+    else
+        enter(lease, LEASE_QUEUEING, helper_life_ms(lease));
 }
 
 static bool save_rotation(struct lease *lease, const struct secret *key,
@@ -302,7 +318,7 @@ static void begin(struct lease *lease)
         consult_receipt(lease);
     else if ((lease->running = secret_command_start(keeper_of(lease)->options.events,
                                                     lease->command, on_command_end, lease, &err)))
-        enter(lease, LEASE_RUNNING_COMMAND, clock_wall_ms() + timeout_ms(lease));
+        enter(lease, LEASE_RUNNING_COMMAND, timeout_ms(lease));
     else
         give_up(lease, err.message);
 }
@@ -311,6 +327,8 @@ static void on_due(struct lease *lease)
 {
     switch (lease->step) {
     case LEASE_RESTING:
+        /* If the clock has gone back, the receipt's term is longer than its token's life. */
+        lease->doubted |= lease->due_ms - clock_wall_ms() > CLOCK_CHECK_MS;
         begin(lease);
         return;
     case LEASE_RUNNING_COMMAND:
@@ -333,10 +351,10 @@ void lease_on_timer(evutil_socket_t fd, short what, void *arg)
     struct lease *lease = arg;
 
     (void)fd, (void)what;
-    if (clock_wall_ms() >= lease->due_ms)
+    if (time_left(lease) <= 0)
         on_due(lease);
     else if (lease->step == LEASE_QUEUEING)
         consult_receipt(lease);
     else
-        enter(lease, lease->step, lease->due_ms);
+        keep_waiting(lease);
 }

@@ -14,7 +14,7 @@ struct leases {
 };
 
 enum lease_step {
-    LEASE_RESTING, /* until `due_ms` */
+    LEASE_RESTING, /* until `due_ms` or `deadline_ms` */
     LEASE_RUNNING_COMMAND,
     LEASE_QUEUEING, /* for another process, which is renewing it or writing the vault */
     LEASE_MINTING,
@@ -42,8 +42,9 @@ struct lease {
     int64_t next_doubt_ms; /* steady time */
 
     enum lease_step step;
-    int64_t due_ms;   /* wall time: to renew, or to give up the step */
-    bool just_minted; /* so the receipt is the answer, whatever it says */
+    int64_t due_ms;      /* wall time, to renew */
+    int64_t deadline_ms; /* steady time, to end the step whatever the wall clock does */
+    bool just_minted;    /* so the receipt is the answer, whatever it says */
     struct error mint_failure;
     struct secret *minted_with;
     struct event *timer;

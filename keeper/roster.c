@@ -8,6 +8,12 @@
 
 #include <stdlib.h>
 
+enum {
+    /* A quarter of the locked memory, which also holds the vault, and during a reload two of each.
+     */
+    MAX_FOOTPRINT = 2 << 20,
+};
+
 /* One entry in the making. */
 struct draft {
     struct roster *roster;
@@ -36,8 +42,10 @@ static void release_credentials(struct roster *roster, struct roster_entry *entr
         struct span slot = span_of(entry->credentials[--entry->credential_count]->slot);
         struct held_credential *held = table_get(&roster->credentials, slot);
 
-        if (--held->users == 0)
+        if (--held->users == 0) {
+            roster->footprint -= held->footprint;
             held_free(table_remove(&roster->credentials, slot));
+        }
     }
 }
 
@@ -195,6 +203,28 @@ static enum secret_state fetch_secret(const struct draft *draft, struct held_cre
     return credential->optional ? SECRET_OMITTED : SECRET_UNAVAILABLE;
 }
 
+/* Counts the value against the limit, or else takes it away again. */
+static bool make_room(struct roster *roster, struct held_credential *held, struct error *why)
+{
+    size_t len = held->secret ? secret_len(held->secret) : lease_value_size(held->lease);
+    size_t footprint = len ? secret_footprint(len) : 0;
+
+    if (roster->footprint + footprint <= MAX_FOOTPRINT) {
+        held->footprint = footprint;
+        roster->footprint += footprint;
+        return true;
+    }
+    secret_free(held->secret);
+    lease_release(held->lease);
+    held->secret = NULL;
+    held->lease = NULL;
+    held->state = SECRET_UNAVAILABLE;
+    return fail_usage(why,
+                      "there is no room for the secret of %s: those that live policies name may "
+                      "take %d MiB of locked memory together; spread them over several daemons",
+                      held->fields->name, MAX_FOOTPRINT >> 20);
+}
+
 static const struct held_credential *hold(struct draft *draft, const struct policy *policy,
                                           const struct credential *credential)
 {
@@ -221,8 +251,11 @@ static const struct held_credential *hold(struct draft *draft, const struct poli
     };
     held->state = fetch_secret(draft, held, scope, &why);
     free(scope);
+
+    bool fits = make_room(draft->roster, held, &why);
+
     if (held->state == SECRET_UNAVAILABLE) {
-        if (credential->from_preset && !held_before(draft, credential->name)) {
+        if ((credential->from_preset || !fits) && !held_before(draft, credential->name)) {
             *draft->err = why;
             held_free(held);
             return NULL;

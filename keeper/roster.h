@@ -16,6 +16,7 @@ struct held_credential {
     struct secret *secret;
     struct lease *lease; /* in a keeper, if the state is SECRET_LEASED */
     bool from_vault;
+    size_t footprint; /* of its value, in locked memory */
     size_t users;
 };
 
@@ -37,7 +38,8 @@ struct roster {
     struct table sources;     /* range to entry */
     struct secret *root_key;
     uint32_t last_id;
-    size_t bytes; /* of all the policies */
+    size_t bytes;     /* of all the policies */
+    size_t footprint; /* of all the credentials */
 };
 
 /* The sandboxes of the config if `role` is the daemon's; else none. */

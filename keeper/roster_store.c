@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/say.h"
 
 #include <fcntl.h>
@@ -128,14 +129,18 @@ static bool check_format(struct roster_store *store, struct error *err)
     /* The daemon's lock on the home already keeps others out. This way no memory is shared. */
     run_script(store, "PRAGMA locking_mode = EXCLUSIVE");
 
+    /* Until the version is known, closing must not fold the file's log into it. */
+    sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+
     int64_t version = ask(store, "PRAGMA user_version");
     bool is_empty = ask(store, "SELECT count(*) FROM sqlite_master") == 0;
 
     if (!is_empty && ask(store, "PRAGMA application_id") != APPLICATION_ID)
         note(store, SQLITE_NOTADB);
-    if (store->status == SQLITE_OK && !is_empty && version != FORMAT_VERSION)
-        return fail(err, "%s has format %lld, and this keysluice reads only %d; use a newer one",
-                    store->path, (long long)version, FORMAT_VERSION);
+    if (store->status == SQLITE_OK &&
+        !format_check(store->path, "sandbox", (uint64_t)version, FORMAT_VERSION, err))
+        return false;
+    sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
     run_script(store, "PRAGMA journal_mode = WAL; PRAGMA temp_store = MEMORY; BEGIN");
     if (is_empty) {
         char *marks = xformat("PRAGMA application_id = %d; PRAGMA user_version = %d",

@@ -128,7 +128,7 @@ static bool on_lease_refused(struct post *post, const struct message *message, s
 
     if (!decode_number(message, &lease))
         return fail(err, "it sent a malformed message");
-    options->doubt(options->arg, lease);
+    options->doubt(options->arg, post->channel, lease);
     return true;
 }
 
@@ -235,6 +235,7 @@ static bool fill(struct post *post, struct error *err)
         .on_message = on_message,
         .on_close = on_worker_end,
         .arg = post,
+        .paced = true,
     };
     int fd, journal = -1;
 

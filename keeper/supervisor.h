@@ -20,7 +20,7 @@ struct supervisor_options {
     /* Answers a request for a leaf. */
     void (*mint)(void *arg, struct channel *channel, const struct host *host);
     /* Hears that a lease's token was refused. */
-    void (*doubt)(void *arg, uint64_t lease);
+    void (*doubt)(void *arg, struct channel *channel, uint64_t lease);
     struct approvals *approvals; /* borrowed; with NULL a question is an offence */
     void *arg;
 };

@@ -1,6 +1,7 @@
 #include "policy/trust.h"
 
 #include "base/file.h"
+#include "base/format.h"
 #include "base/say.h"
 #include "policy/diff.h"
 #include "policy/policy.h"
@@ -10,7 +11,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* What the home remembers about one path. */
+#define FORMAT_NAME "keysluice trust "
+#define VERSION_LINE SPAN(FORMAT_NAME "1\n")
+
+enum {
+    FORMAT_VERSION = 1,
+};
+
+/* What the home remembers about one path. The file is the version line, then the accepted text. */
 struct record {
     char *policy_path; /* absolute */
     char *directory, *file;
@@ -34,6 +42,19 @@ static char *identify(const char *path, struct error *err)
     return whole;
 }
 
+/* One that is damaged trusts nothing. */
+static bool take_version(struct record *record, struct error *err)
+{
+    struct span stored = buffer_span(&record->accepted);
+
+    if (!format_check(record->file, "trust", format_version(stored, FORMAT_NAME), FORMAT_VERSION,
+                      err))
+        return false;
+    record->exists = span_starts(stored, VERSION_LINE);
+    buffer_drop(&record->accepted, record->exists ? VERSION_LINE.len : stored.len);
+    return true;
+}
+
 static bool open_record(struct record *record, const char *home, const char *path,
                         struct error *err)
 {
@@ -41,8 +62,8 @@ static bool open_record(struct record *record, const char *home, const char *pat
     char name[2 * sizeof digest + 1];
     struct error unread = {0};
 
-    *record =
-        (struct record){.policy_path = identify(path, err), .accepted.limit = POLICY_MAX_BYTES};
+    *record = (struct record){.policy_path = identify(path, err),
+                              .accepted.limit = VERSION_LINE.len + POLICY_MAX_BYTES};
     if (!record->policy_path)
         return false;
     crypto_generichash(digest, sizeof digest, (const unsigned char *)record->policy_path,
@@ -50,8 +71,9 @@ static bool open_record(struct record *record, const char *home, const char *pat
     record->directory = path_join(home, "trusted");
     record->file =
         path_join(record->directory, sodium_bin2hex(name, sizeof name, digest, sizeof digest));
-    record->exists = file_read(record->file, &record->accepted, &unread);
-    return record->exists || errno == ENOENT || fail(err, "%s", unread.message);
+    if (file_read(record->file, &record->accepted, &unread))
+        return take_version(record, err);
+    return errno == ENOENT || fail(err, "%s", unread.message);
 }
 
 static void close_record(struct record *record)
@@ -100,8 +122,16 @@ static bool show_difference(const struct record *record, struct span text, struc
 
 static bool store(const struct record *record, struct span text, struct error *err)
 {
-    return file_make_directory(record->directory, 0700, err) &&
-           file_replace(record->file, text, 0600, FILE_DURABLE, err);
+    struct buffer content = {0};
+
+    buffer_add(&content, VERSION_LINE);
+    buffer_add(&content, text);
+
+    bool stored = file_make_directory(record->directory, 0700, err) &&
+                  file_replace(record->file, buffer_span(&content), 0600, FILE_DURABLE, err);
+
+    buffer_free(&content);
+    return stored;
 }
 
 /* A byte at a time, since what follows the answer belongs to the command. */

@@ -1,14 +1,13 @@
 #include "proxy/confine.h"
 
+#include "base/file.h"
+#include "base/privileges.h"
 #include "base/say.h"
 #include "proxy/confine_layers.h"
 
-#include <linux/capability.h>
-#include <sys/prctl.h>
+#include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <time.h>
-#include <unistd.h>
 
 /* The usual soft limit of 1024 is far below `limits.connections`, and this is the last chance. */
 static void raise_descriptor_limit(void)
@@ -21,36 +20,37 @@ static void raise_descriptor_limit(void)
     }
 }
 
-/* The bounding set stays: it only matters to exec, which no_new_privs and seccomp both cover. */
-static bool drop_privileges(struct error *err)
+static bool go_without(const struct error *cause, bool best_effort, struct error *err)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {{0}};
-    const struct rlimit no_core = {0, 0};
-
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || syscall(SYS_capset, &header, none) != 0 ||
-        setrlimit(RLIMIT_CORE, &no_core) != 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0)
-        return fail_errno(err, "the worker cannot give up its privileges");
+    if (!best_effort)
+        return fail(err, "%s; to run without it, put `confinement: best-effort` in the config",
+                    cause->message);
+    say_warning("%s; going on without it, as the config allows", cause->message);
     return true;
 }
 
-static bool apply(bool (*layer)(struct error *), bool best_effort, struct error *err)
+static bool confine(const char *directory, bool best_effort, struct error *err)
 {
     struct error cause = {0};
 
-    if (layer(&cause))
-        return true;
-    if (!best_effort)
-        return fail(err, "%s; to run without it, put `confinement: best-effort` in the config",
-                    cause.message);
-    say_warning("%s; going on without it, as the config allows", cause.message);
-    return true;
+    tzset(); /* libc would read its file on first use, which is too late */
+    raise_descriptor_limit();
+    if (!privileges_drop(0))
+        return fail_errno(err, "the worker cannot give up its privileges");
+    return (confine_files(directory, &cause) || go_without(&cause, best_effort, err)) &&
+           (confine_calls(directory != NULL, &cause) || go_without(&cause, best_effort, err));
 }
 
 bool confine_worker(bool best_effort, struct error *err)
 {
-    tzset(); /* libc would read its file on first use, which is too late */
-    raise_descriptor_limit();
-    return drop_privileges(err) && apply(confine_files, best_effort, err) &&
-           apply(confine_calls, best_effort, err);
+    return confine(NULL, best_effort, err);
+}
+
+bool confine_beside(const char *file, bool best_effort, struct error *err)
+{
+    char *directory = path_directory(file);
+    bool done = file_make_directory(directory, 0700, err) && confine(directory, best_effort, err);
+
+    free(directory);
+    return done;
 }

@@ -12,3 +12,8 @@
 /* For good, and for a process with one thread. Fails if the kernel lacks Landlock or seccomp;
  * with `best_effort` that is a warning on stderr, and the rest is still applied. */
 bool confine_worker(bool best_effort, struct error *err);
+
+/* The same for a process that keeps a database in `file`. It makes no socket at all, and may make,
+ * change and remove plain files in that file's directory, which must hold nothing else. The
+ * directory is made if need be. */
+bool confine_beside(const char *file, bool best_effort, struct error *err);

@@ -56,8 +56,8 @@ static const int any_arguments[] = {
 /* clang-format on */
 
 /* Not F_SETOWN, which would aim SIGIO at another process. */
-static const int fcntl_commands[] = {F_GETFD,         F_SETFD,      F_GETFL,      F_SETFL,
-                                     F_DUPFD_CLOEXEC, F_GETPIPE_SZ, F_SETPIPE_SZ, F_SETLK};
+static const int fcntl_commands[] = {F_GETFD,      F_SETFD,      F_GETFL, F_SETFL, F_DUPFD_CLOEXEC,
+                                     F_GETPIPE_SZ, F_SETPIPE_SZ, F_SETLK, F_GETLK};
 
 /* Not TIOCSTI and its kin: stderr may be the user's terminal. */
 static const int ioctl_requests[] = {FIONREAD, FIONBIO, SIOCOUTQ, TCGETS};
@@ -88,17 +88,39 @@ static void allow_socket(struct filter *filter, int family, unsigned type, int p
     allow(filter, SCMP_SYS(socket), COUNT_OF(when), when);
 }
 
-static void allow_by_argument(struct filter *filter)
+static void allow_opening(struct filter *filter, unsigned forbidden_flags)
 {
-    const unsigned writing = O_ACCMODE | O_CREAT | O_TRUNC;
-    const struct scmp_arg_cmp read_own_limit[] = {INT_IS(0, 0), SCMP_CMP(2, SCMP_CMP_EQ, 0, 0)};
+    allow_if(filter, SCMP_SYS(open), BITS_ARE(1, forbidden_flags, 0));
+    allow_if(filter, SCMP_SYS(openat), BITS_ARE(2, forbidden_flags, 0));
+}
 
+static void allow_network(struct filter *filter)
+{
     allow_socket(filter, AF_INET, SOCK_STREAM, IPPROTO_TCP);
     allow_socket(filter, AF_INET6, SOCK_STREAM, IPPROTO_TCP);
     allow_socket(filter, AF_INET, SOCK_DGRAM, IPPROTO_UDP);
     allow_socket(filter, AF_INET6, SOCK_DGRAM, IPPROTO_UDP);
-    allow_if(filter, SCMP_SYS(open), BITS_ARE(1, writing, O_RDONLY));
-    allow_if(filter, SCMP_SYS(openat), BITS_ARE(2, writing, O_RDONLY));
+    allow_opening(filter, O_ACCMODE | O_CREAT | O_TRUNC);
+}
+
+/* What SQLite needs. Before Linux 6.2, Landlock lets O_TRUNC empty any file that may be read. */
+static void allow_writing(struct filter *filter)
+{
+    static const int calls[] = {
+        SCMP_SYS(ftruncate), SCMP_SYS(ftruncate64), SCMP_SYS(fsync),
+        SCMP_SYS(unlink),    SCMP_SYS(unlinkat),    SCMP_SYS(lstat),
+        SCMP_SYS(lstat64),   SCMP_SYS(readlink),    SCMP_SYS(readlinkat),
+    };
+
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        allow(filter, calls[i], 0, NULL);
+    allow_opening(filter, O_TRUNC);
+}
+
+static void allow_by_argument(struct filter *filter)
+{
+    const struct scmp_arg_cmp read_own_limit[] = {INT_IS(0, 0), SCMP_CMP(2, SCMP_CMP_EQ, 0, 0)};
+
     allow_if(filter, SCMP_SYS(mmap), BITS_ARE(2, PROT_EXEC, 0));
     allow_if(filter, SCMP_SYS(mmap2), BITS_ARE(2, PROT_EXEC, 0));
     allow_if(filter, SCMP_SYS(mprotect), BITS_ARE(2, PROT_EXEC, 0));
@@ -112,7 +134,7 @@ static void allow_by_argument(struct filter *filter)
         allow_if(filter, SCMP_SYS(ioctl), INT_IS(1, ioctl_requests[i]));
 }
 
-bool confine_calls(struct error *err)
+bool confine_calls(bool writes_files, struct error *err)
 {
     struct filter filter = {.rules = seccomp_init(SCMP_ACT_ERRNO(EPERM))};
 
@@ -122,6 +144,10 @@ bool confine_calls(struct error *err)
     for (size_t i = 0; i < COUNT_OF(any_arguments); i++)
         allow(&filter, any_arguments[i], 0, NULL);
     allow_by_argument(&filter);
+    if (writes_files)
+        allow_writing(&filter);
+    else
+        allow_network(&filter);
     if (filter.status == 0)
         filter.status = seccomp_load(filter.rules);
     seccomp_release(filter.rules);

@@ -19,6 +19,11 @@ enum {
     NETWORK_BIND_TCP = 1 << 0,
     SCOPE_ABSTRACT_SOCKETS = 1 << 0,
     SCOPE_SIGNALS = 1 << 1,
+    FILE_TRUNCATE = 1 << 14,
+
+    READING = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR,
+    KEEPING = READING | FILE_TRUNCATE | LANDLOCK_ACCESS_FS_WRITE_FILE |
+              LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_REMOVE_FILE,
 };
 
 static const char *const resolver_paths[] = {
@@ -48,21 +53,21 @@ static struct handled rights_of(long version)
 }
 
 /* A path that cannot be opened now simply stays out of reach. */
-static bool allow_reading(int ruleset, const char *path, struct error *err)
+static bool allow(int ruleset, const char *path, uint64_t access, struct error *err)
 {
     struct landlock_path_beneath_attr rule = {
-        .allowed_access = LANDLOCK_ACCESS_FS_READ_FILE,
+        .allowed_access = access,
         .parent_fd = open(path, O_PATH | O_CLOEXEC),
     };
     struct stat status;
 
     if (rule.parent_fd < 0)
         return true;
-    if (fstat(rule.parent_fd, &status) == 0 && S_ISDIR(status.st_mode))
-        rule.allowed_access |= LANDLOCK_ACCESS_FS_READ_DIR;
+    if (fstat(rule.parent_fd, &status) != 0 || !S_ISDIR(status.st_mode))
+        rule.allowed_access = LANDLOCK_ACCESS_FS_READ_FILE;
 
     bool ok = syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0 ||
-              fail_errno(err, "cannot let the worker read %s", path);
+              fail_errno(err, "cannot let the worker use %s", path);
 
     close(rule.parent_fd);
     return ok;
@@ -71,12 +76,12 @@ static bool allow_reading(int ruleset, const char *path, struct error *err)
 static bool allow_all(int ruleset, const char *const *paths, struct error *err)
 {
     for (; *paths; paths++)
-        if (!allow_reading(ruleset, *paths, err))
+        if (!allow(ruleset, *paths, READING, err))
             return false;
     return true;
 }
 
-bool confine_files(struct error *err)
+bool confine_files(const char *directory, struct error *err)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 
@@ -93,6 +98,7 @@ bool confine_files(struct error *err)
     struct arena arena = {0};
     bool ok = allow_all(ruleset, resolver_paths, err) &&
               allow_all(ruleset, roots_paths(&arena), err) &&
+              (!directory || allow(ruleset, directory, KEEPING & handled.files, err)) &&
               (!CONFINE_SANITIZED || allow_all(ruleset, sanitizer_paths, err)) &&
               (syscall(SYS_landlock_restrict_self, ruleset, 0) == 0 ||
                fail_errno(err, "cannot confine the worker with Landlock"));

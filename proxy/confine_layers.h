@@ -16,8 +16,8 @@
 #define CONFINE_SANITIZED 0
 #endif
 
-/* Landlock: which files may be read. */
-bool confine_files(struct error *err);
+/* Landlock: which files may be read, and the one directory that may be changed, or NULL. */
+bool confine_files(const char *directory, struct error *err);
 
-/* seccomp: which system calls may be made. */
-bool confine_calls(struct error *err);
+/* seccomp: which system calls may be made. Files and the network are never both open. */
+bool confine_calls(bool writes_files, struct error *err);

@@ -75,6 +75,7 @@ static bool write_new_key(const char *path, struct error *err)
     randombytes_buf(secret_writable(random), RANDOM_SIZE);
     sodium_bin2hex(text, secret_len(line), secret_writable(random), RANDOM_SIZE);
     text[secret_len(line) - 1] = '\n';
+    file_remove_drafts(path);
 
     bool written = file_make_directory(directory, 0700, err) &&
                    file_replace(path, secret_reveal(line), 0600, FILE_DURABLE, err);

@@ -1,7 +1,9 @@
-/* The file is a nonce and a secretbox, each after its length. What follows is reserved space. */
+/* The file is a version line, then a nonce and a secretbox, each after its length. What follows is
+ * reserved space. */
 #include "vault/receipt.h"
 
 #include "base/file.h"
+#include "base/format.h"
 #include "base/wire.h"
 #include "vault/derive.h"
 
@@ -13,6 +15,12 @@
 #include <unistd.h>
 
 #define DIRECTORY "tokens"
+#define FORMAT_NAME "keysluice token "
+#define VERSION_LINE SPAN(FORMAT_NAME "1\n")
+
+enum {
+    FORMAT_VERSION = 1,
+};
 
 static const unsigned char *bytes_of(struct span span)
 {
@@ -51,7 +59,28 @@ bool digest_eq(struct digest a, struct digest b)
     return sodium_memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
 }
 
-static int open_in(const char *directory, const char *name, struct span scope, struct error *err)
+/* A newer one may hold a rotated value that is nowhere else. */
+static bool check_version(int fd, const char *path, struct error *err)
+{
+    char start[2 * sizeof FORMAT_NAME];
+    ssize_t len = pread(fd, start, sizeof start, 0);
+
+    if (len < 0)
+        return fail_errno(err, "cannot read %s", path);
+    return format_check(path, "token", format_version(span_at(start, (size_t)len), FORMAT_NAME),
+                        FORMAT_VERSION, err);
+}
+
+static bool lock(int fd, const char *path, bool *busy, struct error *err)
+{
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return true;
+    *busy = errno == EWOULDBLOCK;
+    return fail_errno(err, "cannot lock %s", path);
+}
+
+static int open_in(const char *directory, const char *name, struct span scope, bool *busy,
+                   struct error *err)
 {
     unsigned char hash[crypto_generichash_BYTES_MIN];
     char digits[2 * sizeof hash + 1];
@@ -62,8 +91,12 @@ static int open_in(const char *directory, const char *name, struct span scope, s
     char *path = xformat("%s/%s@%s", directory, name, digits);
     int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 
-    if (fd < 0)
+    if (fd < 0) {
         error_set_errno(err, "cannot open %s", path);
+    } else if (!lock(fd, path, busy, err) || !check_version(fd, path, err)) {
+        close(fd);
+        fd = -1;
+    }
     free(path);
     return fd;
 }
@@ -72,15 +105,11 @@ int receipt_open(const char *home, const char *name, struct span scope, bool *bu
                  struct error *err)
 {
     char *directory = path_join(home, DIRECTORY);
-    int fd = file_make_directory(directory, 0700, err) ? open_in(directory, name, scope, err) : -1;
+    int fd = -1;
 
     *busy = false;
-    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0) {
-        *busy = errno == EWOULDBLOCK;
-        error_set_errno(err, "cannot lock its file in %s", directory);
-        close(fd);
-        fd = -1;
-    }
+    if (file_make_directory(directory, 0700, err))
+        fd = open_in(directory, name, scope, busy, err);
     free(directory);
     return fd;
 }
@@ -105,9 +134,10 @@ static struct digest get_digest(struct wire_reader *in)
 static bool unseal(struct span file, const struct secret *key, struct receipt *receipt)
 {
     struct wire_reader in = {.rest = file};
+    bool is_ours = span_eq(wire_get_raw(&in, VERSION_LINE.len), VERSION_LINE);
     struct span nonce = wire_get_bytes(&in), box = wire_get_bytes(&in);
 
-    if (nonce.len != crypto_secretbox_NONCEBYTES || box.len < crypto_secretbox_MACBYTES)
+    if (!is_ours || nonce.len != crypto_secretbox_NONCEBYTES || box.len < crypto_secretbox_MACBYTES)
         return false;
     receipt->storage = secret_alloc(box.len - crypto_secretbox_MACBYTES);
     if (crypto_secretbox_open_easy(secret_writable(receipt->storage), bytes_of(box), box.len,
@@ -144,6 +174,7 @@ static void seal(struct span content, const struct secret *key, struct buffer *f
 
     randombytes_buf(nonce, sizeof nonce);
     crypto_secretbox_easy(box, bytes_of(content), content.len, nonce, bytes_of(secret_reveal(key)));
+    buffer_add(file, VERSION_LINE);
     wire_put_bytes(file, span_at(nonce, sizeof nonce));
     wire_put_bytes(file, span_at(box, len));
     free(box);

@@ -1,6 +1,7 @@
 #include "vault/seal.h"
 
 #include "base/file.h"
+#include "base/format.h"
 #include "base/wire.h"
 
 #include <errno.h>
@@ -139,11 +140,8 @@ bool seal_read(const char *path, const char *remedy, struct buffer *file, struct
     bool is_ours = span_eq(wire_get_raw(&in, sizeof MAGIC - 1), SPAN(MAGIC));
     uint32_t version = wire_get_u32(&in);
 
-    if (is_ours && version > SEAL_VERSION)
-        return fail_usage(err,
-                          "%s has vault format version %u, which is newer than this keysluice "
-                          "reads (version %d). It was left untouched; upgrade keysluice",
-                          path, version, SEAL_VERSION);
+    if (is_ours && !format_check(path, "vault", version, SEAL_VERSION, err))
+        return false;
     if (!is_ours || version != SEAL_VERSION || !is_intact(buffer_span(file)) ||
         !read_lock(&in, lock))
         return fail_usage(err, "%s is damaged%s. It was left untouched; %s", path,

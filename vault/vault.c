@@ -147,16 +147,6 @@ bool vault_reload(struct vault *vault, struct error *err)
     return conclude(vault, read_file(vault, &key, &records, err), &key, &records);
 }
 
-/* A writer that was killed leaves a draft, which would outlive `secret rm` and `rekey`. */
-static void remove_drafts(const char *path)
-{
-    char *directory = path_directory(path), *prefix = xformat("%s.new-", basename(path));
-
-    file_remove_matching(directory, prefix, strlen("XXXXXX"));
-    free(prefix);
-    free(directory);
-}
-
 /* End it, whatever the result. */
 static bool writer_begin(struct writer *writer, const struct vault *vault, struct error *err)
 {
@@ -172,8 +162,9 @@ static bool writer_begin(struct writer *writer, const struct vault *vault, struc
         writer->lock = file_lock(lock, err);
     free(lock);
     free(directory);
+    /* A writer that was killed leaves a draft, which would outlive `secret rm` and `rekey`. */
     if (writer->lock >= 0)
-        remove_drafts(writer->path);
+        file_remove_drafts(writer->path);
     return writer->lock >= 0;
 }
 

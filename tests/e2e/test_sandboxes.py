@@ -358,9 +358,10 @@ def test_store_that_cannot_be_read_stops_the_daemon_and_is_left_alone(serve, hom
     with contextlib.closing(sqlite3.connect(path)) as store:
         store.execute("PRAGMA user_version = 2")
 
-    for content, advice in [(path.read_bytes(), "use a newer one"), (b"junk" * 999, "restore it")]:
+    for content, advice, status in [(path.read_bytes(), "which is newer", 2),
+                                    (b"junk" * 999, "restore it", 1)]:
         path.write_bytes(content)
-        assert advice in home.run("serve", status=1).stderr
+        assert advice in home.run("serve", status=status).stderr
         assert path.read_bytes() == content
 
 

@@ -75,8 +75,8 @@ static struct pair *pair_new(bool accept_fds, size_t max_queue)
     pair->events = event_base_new();
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
     for (int i = 0; i < 2; i++) {
-        struct channel_options options = {MAX_BODY,   max_queue, accept_fds,
-                                          on_message, on_close,  ends[i]};
+        struct channel_options options = {MAX_BODY, max_queue, accept_fds, on_message,
+                                          on_close, ends[i],   false};
 
         ends[i]->fd = fds[i];
         ends[i]->channel = channel_new(pair->events, fds[i], &options);

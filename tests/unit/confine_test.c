@@ -32,8 +32,14 @@ enum outcome {
     NOT_CONFINED,
 };
 
+enum role {
+    UNCONFINED,
+    WORKER,
+    CLERK,
+};
+
 struct targets {
-    char *directory, *vault, *new_file, *admin_socket;
+    char *directory, *vault, *new_file, *admin_socket, *ledger_directory, *ledger;
     int admin, origin;
     struct sockaddr_in origin_address;
     pid_t keeper; /* a process that stands in for it */
@@ -54,6 +60,28 @@ static bool write_vault(const struct targets *targets)
 static bool truncate_vault(const struct targets *targets)
 {
     return truncate(targets->vault, 0) == 0;
+}
+
+static bool remove_vault(const struct targets *targets)
+{
+    struct error err;
+
+    if (unlink(targets->vault) != 0)
+        return false;
+    file_replace(targets->vault, SPAN("sealed"), 0600, FILE_CACHED, &err);
+    return true;
+}
+
+static bool link_to_vault(const struct targets *targets)
+{
+    return link(targets->vault, targets->ledger) == 0 && unlink(targets->ledger) == 0;
+}
+
+static bool keep_ledger(const struct targets *targets)
+{
+    int fd = open(targets->ledger, O_RDWR | O_CREAT, 0600);
+
+    return fd >= 0 && ftruncate(fd, 1) == 0 && fsync(fd) == 0 && unlink(targets->ledger) == 0;
 }
 
 static bool change_vault_mode(const struct targets *targets)
@@ -121,8 +149,8 @@ static bool dial_origin(const struct targets *targets)
 {
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-    return connect(fd, (const struct sockaddr *)&targets->origin_address,
-                   sizeof targets->origin_address) == 0;
+    return fd >= 0 && connect(fd, (const struct sockaddr *)&targets->origin_address,
+                              sizeof targets->origin_address) == 0;
 }
 
 static bool read_hosts(const struct targets *targets)
@@ -148,14 +176,15 @@ static enum outcome outcome_of(pid_t child)
     return WEXITSTATUS(status);
 }
 
-static enum outcome try(const struct targets *targets, attempt_fn *attempt, bool confined)
+static enum outcome try(const struct targets *targets, attempt_fn *attempt, enum role role)
 {
     pid_t child = fork();
     struct error err;
 
     if (child != 0)
         return outcome_of(child);
-    if (confined && !confine_worker(false, &err))
+    if ((role == WORKER && !confine_worker(false, &err)) ||
+        (role == CLERK && !confine_beside(targets->ledger, false, &err)))
         _exit(NOT_CONFINED);
     if (attempt(targets))
         _exit(WORKED);
@@ -176,25 +205,35 @@ static void test_a_confined_process_is_refused(void **state)
         ATTEMPT(change_vault_mode),  ATTEMPT(list_home),           ATTEMPT(make_file),
         ATTEMPT(reach_admin_socket), ATTEMPT(make_socket_pair),    ATTEMPT(run_program),
         ATTEMPT(map_code),           ATTEMPT(trace_keeper),        ATTEMPT(read_keepers_memory),
-        ATTEMPT(signal_keeper),      ATTEMPT(aim_sigio_at_keeper),
+        ATTEMPT(signal_keeper),      ATTEMPT(aim_sigio_at_keeper), ATTEMPT(remove_vault),
+        ATTEMPT(link_to_vault),
     };
 
     for (size_t i = 0; i < COUNT_OF(attempts); i++) {
-        enum outcome unconfined = try(*state, attempts[i].attempt, false);
-        enum outcome confined = try(*state, attempts[i].attempt, true);
+        enum outcome unconfined = try(*state, attempts[i].attempt, UNCONFINED);
+        enum outcome worker = try(*state, attempts[i].attempt, WORKER);
+        enum outcome clerk = try(*state, attempts[i].attempt, CLERK);
 
-        if (unconfined != WORKED || confined != REFUSED)
+        if (unconfined != WORKED || worker != REFUSED || clerk != REFUSED)
             print_error("%s\n", attempts[i].name);
         assert_int_equal(unconfined, WORKED);
-        assert_int_equal(confined, REFUSED);
+        assert_int_equal(worker, REFUSED);
+        assert_int_equal(clerk, REFUSED);
     }
 }
 
 static void test_a_confined_process_can_do_its_job(void **state)
 {
-    assert_int_equal(try(*state, dial_origin, true), WORKED);
-    assert_int_equal(try(*state, read_hosts, true), WORKED);
-    assert_int_equal(try(*state, read_roots, true), WORKED);
+    assert_int_equal(try(*state, dial_origin, WORKER), WORKED);
+    assert_int_equal(try(*state, read_hosts, WORKER), WORKED);
+    assert_int_equal(try(*state, read_roots, WORKER), WORKED);
+    assert_int_equal(try(*state, keep_ledger, CLERK), WORKED);
+}
+
+static void test_no_process_has_both_files_and_the_network(void **state)
+{
+    assert_int_equal(try(*state, keep_ledger, WORKER), REFUSED);
+    assert_int_equal(try(*state, dial_origin, CLERK), REFUSED);
 }
 
 /* Confines a child on a kernel that seems to lack `call`. */
@@ -290,12 +329,15 @@ static int make_targets(void **state)
     targets->vault = path_join(targets->directory, "vault");
     targets->new_file = path_join(targets->directory, "new");
     targets->admin_socket = path_join(targets->directory, "admin.sock");
+    targets->ledger_directory = path_join(targets->directory, "ledger");
+    targets->ledger = path_join(targets->ledger_directory, "ledger.db");
     targets->admin = unix_socket_listen(targets->admin_socket, 0600, &err);
     targets->origin = socket(AF_INET, SOCK_STREAM, 0);
     targets->origin_address.sin_family = AF_INET;
     targets->origin_address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     targets->keeper = start_keeper();
     return targets->admin < 0 || targets->keeper < 0 ||
+           mkdir(targets->ledger_directory, 0700) != 0 ||
            !file_replace(targets->vault, SPAN("sealed"), 0600, FILE_CACHED, &err) ||
            bind(targets->origin, address, size) != 0 || listen(targets->origin, 8) != 0 ||
            getsockname(targets->origin, address, &size) != 0;
@@ -304,7 +346,8 @@ static int make_targets(void **state)
 static int remove_targets(void **state)
 {
     struct targets *targets = *state;
-    char *paths[] = {targets->vault, targets->new_file, targets->admin_socket, targets->directory};
+    char *paths[] = {targets->vault,  targets->new_file,         targets->admin_socket,
+                     targets->ledger, targets->ledger_directory, targets->directory};
 
     if (targets->keeper > 0) {
         kill(targets->keeper, SIGKILL);
@@ -323,6 +366,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_confined_process_is_refused),
         cmocka_unit_test(test_a_confined_process_can_do_its_job),
+        cmocka_unit_test(test_no_process_has_both_files_and_the_network),
         cmocka_unit_test(test_a_kernel_that_cannot_confine_is_refused_by_name),
         cmocka_unit_test(test_best_effort_keeps_the_layer_that_there_is),
         cmocka_unit_test(test_privileges_are_gone),

@@ -6,6 +6,7 @@
 
 #include <event2/event.h>
 #include <ftw.h>
+#include <poll.h>
 #include <setjmp.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -16,6 +17,8 @@
 
 enum {
     WORKERS = 2,
+    LEAF_SIZE = 1000,
+    FLOOD = 100000,
 };
 
 /* Its number is an `enum deed`. */
@@ -24,6 +27,8 @@ enum {
 enum deed {
     DEED_ASK_FOR_LEAF,
     DEED_TELL_ENVIRONMENT,
+    DEED_FLOOD_UNHEEDING,
+    DEED_FLOOD,
     DEED_EXIT,
     DEED_SEND_UNKNOWN_TYPE,
     DEED_SEND_KEEPERS_TYPE,
@@ -33,6 +38,11 @@ enum deed {
     DEED_CONFIRM_AGAIN,
     DEED_ASK_FOR_NO_HOST,
     DEED_ASK_FOR_ODD_SPELLING,
+    DEED_ASK_FOR_TWO_AT_ONCE,
+    DEED_DOUBT_NO_LEASE,
+    DEED_ASK_UNHEARD,
+    DEED_PAD_JOURNAL_NOTICE,
+    DEED_STRETCH_JOURNAL,
     DEED_DAMAGE_JOURNAL,
     DEED_COUNT,
 };
@@ -51,6 +61,26 @@ static void ask_for_leaf(struct channel *channel, const char *name)
     buffer_free(&body);
 }
 
+/* Asks until the keeper no longer listens, reads no answer, and ends. */
+static void flood_unheeding(struct channel *channel)
+{
+    struct pollfd room = {.fd = WORKER_CHANNEL_FD, .events = POLLOUT};
+
+    for (int i = 0; i < FLOOD && poll(&room, 1, 200) == 1; i++)
+        ask_for_leaf(channel, "api.example");
+    _exit(3);
+}
+
+static void ask_for_two_at_once(struct channel *channel)
+{
+    struct buffer body = {0};
+
+    put_string(&body, "api.example");
+    put_string(&body, "other.example");
+    channel_send(channel, MESSAGE_LEAF_REQUEST, buffer_span(&body), -1);
+    buffer_free(&body);
+}
+
 static void do_deed(const struct pretender *pretender, enum deed deed)
 {
     struct channel *channel = pretender->channel;
@@ -63,6 +93,13 @@ static void do_deed(const struct pretender *pretender, enum deed deed)
         return;
     case DEED_TELL_ENVIRONMENT:
         ask_for_leaf(channel, getenv("SOME_API_KEY") ? "leaked.example" : "clean.example");
+        return;
+    case DEED_FLOOD_UNHEEDING:
+        flood_unheeding(channel);
+        return;
+    case DEED_FLOOD:
+        for (int i = 0; i < FLOOD; i++)
+            ask_for_leaf(channel, "api.example");
         return;
     case DEED_SEND_UNKNOWN_TYPE:
         send_empty(channel, ORDER, -1);
@@ -87,6 +124,22 @@ static void do_deed(const struct pretender *pretender, enum deed deed)
         return;
     case DEED_ASK_FOR_ODD_SPELLING:
         ask_for_leaf(channel, "API.example.");
+        return;
+    case DEED_ASK_FOR_TWO_AT_ONCE:
+        ask_for_two_at_once(channel);
+        return;
+    case DEED_DOUBT_NO_LEASE:
+        send_empty(channel, MESSAGE_LEASE_REFUSED, -1);
+        return;
+    case DEED_ASK_UNHEARD:
+        send_empty(channel, MESSAGE_ASK, -1);
+        return;
+    case DEED_PAD_JOURNAL_NOTICE:
+        send_number(channel, MESSAGE_JOURNAL_WRITTEN, 0);
+        return;
+    case DEED_STRETCH_JOURNAL:
+        if (ftruncate(pretender->journal, (off_t)1 << 36) == 0)
+            send_empty(channel, MESSAGE_JOURNAL_WRITTEN, -1);
         return;
     case DEED_DAMAGE_JOURNAL:
         if (write(pretender->journal, junk, sizeof junk) > 0)
@@ -127,7 +180,7 @@ static int pretend_to_be_a_worker(void)
     struct event_base *events = event_base_new();
     struct pretender pretender = {0};
     struct channel_options options = {
-        MESSAGE_MAX_TO_WORKER, 0, true, on_keeper_message, on_keeper_gone, &pretender,
+        MESSAGE_MAX_TO_WORKER, 0, true, on_keeper_message, on_keeper_gone, &pretender, false,
     };
 
     pretender.channel = channel_new(events, WORKER_CHANNEL_FD, &options);
@@ -159,8 +212,9 @@ static void brief(void *arg, struct channel *channel, int journal)
 static void mint(void *arg, struct channel *channel, const struct host *host)
 {
     struct rig *rig = arg;
+    const char leaf[LEAF_SIZE] = {0};
 
-    (void)channel;
+    channel_send(channel, MESSAGE_LEAF, span_at(leaf, sizeof leaf), -1);
     rig->leaves++;
     rig->last_leaf = *host;
 }
@@ -287,6 +341,30 @@ static void test_every_offence_gets_the_worker_replaced(void **state)
     }
 }
 
+static void test_a_worker_that_reads_no_answers_is_given_few(void **state)
+{
+    struct rig *rig = *state;
+
+    assert_true(start(rig));
+    order(rig, DEED_FLOOD_UNHEEDING);
+    wait_for_briefings(rig, WORKERS + 1);
+    assert_in_range(rig->leaves, 1, FLOOD / 10);
+}
+
+static void test_a_flood_of_requests_is_answered_a_few_in_a_turn(void **state)
+{
+    struct rig *rig = *state;
+
+    assert_true(start(rig));
+    order(rig, DEED_FLOOD);
+    for (unsigned before = 0; before < FLOOD; before = rig->leaves) {
+        event_base_loop(rig->events, EVLOOP_ONCE);
+        assert_in_range(rig->leaves - before, 0, 200);
+    }
+    assert_true(synchronise(rig));
+    assert_int_equal(rig->briefings, WORKERS);
+}
+
 static void test_a_worker_that_cannot_start_is_not_tried_again(void **state)
 {
     struct rig *rig = *state;
@@ -323,6 +401,8 @@ int main(int argc, char **argv)
         IN_RIG(test_a_sound_worker_is_answered_and_left_alone),
         IN_RIG(test_a_worker_inherits_no_key),
         IN_RIG(test_every_offence_gets_the_worker_replaced),
+        IN_RIG(test_a_worker_that_reads_no_answers_is_given_few),
+        IN_RIG(test_a_flood_of_requests_is_answered_a_few_in_a_turn),
         IN_RIG(test_a_worker_that_cannot_start_is_not_tried_again),
         IN_RIG(test_a_crash_loop_slows_down_and_recovers),
     };
