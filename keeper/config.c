@@ -252,13 +252,24 @@ bool config_check_rereadable(const char *path, struct error *err)
     return true;
 }
 
+/* systemd's LoadCredential= hands a service its key in a directory of that service's own. */
+static const char *usual_key_file(struct arena *arena, const char *home)
+{
+    const char *directory = getenv("CREDENTIALS_DIRECTORY");
+    const char *handed = directory && directory[0] == '/'
+                             ? arena_format(arena, "%s/keysluice.key", directory)
+                             : NULL;
+
+    return handed && !is_absent(handed) ? handed : arena_format(arena, "%s/vault.key", home);
+}
+
 struct config *config_load(const char *home, const char *path, struct error *err)
 {
     struct config *config = xcalloc(1, sizeof *config);
     const char *own = arena_format(&config->arena, "%s/config.yaml", home);
 
     config->vault.file = arena_format(&config->arena, "%s/vault", home);
-    config->vault.key_file = arena_format(&config->arena, "%s/vault.key", home);
+    config->vault.key_file = usual_key_file(&config->arena, home);
     config->ledger = arena_format(&config->arena, "%s/ledger.db", home);
     config->audit_dir = arena_format(&config->arena, "%s/audit", home);
     if (!path && is_absent(own) ? read_text(config, own, SPAN(""), err)
