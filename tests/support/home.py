@@ -186,7 +186,10 @@ class Home:
 
     def records(self, **match):
         """The audit records so far whose fields, by name or short name, have these values."""
-        texts = [path.read_text() for path in sorted(self.path.glob("audit/*.jsonl"))]
+        texts = []
+        for path in sorted(self.path.glob("audit/*.jsonl")):
+            with contextlib.suppress(FileNotFoundError):  # retention may just have taken it
+                texts.append(path.read_text())
         records = [Record(json.loads(line)) for text in texts for line in text.split("\n")[:-1]]
         return [record for record in records
                 if all(record[name] == value for name, value in match.items())]
