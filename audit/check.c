@@ -136,6 +136,14 @@ static void accept_record(struct check *check, const struct sealed_line *line)
         check->recovered = line->sequence;
 }
 
+/* Anyone can append a record with the right hash. These are believed at once, and not only when a
+ * later signature covers them: an unsigned `index-prune` would excuse any deletion. */
+static bool must_be_signed(const struct check *check, const struct sealed_line *line)
+{
+    return !check->records || events_is_note(line->event_code, NOTE_CLOSE) ||
+           span_eq(line->chain, SPAN(INDEX_CHAIN));
+}
+
 static void check_line(struct check *check, struct span text)
 {
     struct sealed_line line;
@@ -156,7 +164,7 @@ static void check_line(struct check *check, struct span text)
     else if (ours && line.sequence != check->next)
         report_out_of_order(check, line.sequence);
     else if (!ours || !seal_follows(check->sealer, &line, &check->head) ||
-             (!check->records && !line.is_signed))
+             (!line.is_signed && must_be_signed(check, &line)))
         report_changed(check, check->next);
     else if ((!line.is_signed || check_signature(check, &line)) && check_expected(check, &line))
         accept_record(check, &line);

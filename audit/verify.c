@@ -182,6 +182,9 @@ static void judge_ends(struct survey *survey, const struct indexed_chain *chain,
                        chain->name);
     else if (!check->closed)
         note_unsealed(survey, check);
+    else if (!chain->end.set)
+        report_finding(survey->report, FINDING_UNSEALED, chain->name, check->next,
+                       "the index lacks its end: its keysluice is stopping, or was killed then");
     if (check->first)
         report_finding(survey->report, FINDING_RETENTION, chain->name, 0,
                        "records 0 to %" PRIu64 " were deleted by retention", check->first - 1);

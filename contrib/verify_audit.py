@@ -1,59 +1,56 @@
 #!/usr/bin/env python3
-"""Check an audit log without keysluice, as docs/audit.md describes: verify_audit.py KEY DIR"""
+"""Checks an audit log without keysluice, as docs/audit.md describes: verify_audit.py KEY DIR"""
 import hashlib
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any, Iterator
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-
-def records(key: str, name: str, files: list[Path], ended: bool) -> Iterator[dict[str, Any]]:
-    public = Ed25519PublicKey.from_public_bytes(bytes.fromhex(key))
-    prev, number = "", 0
-    for line in (line for file in files for line in file.open("rb") if ended or line[-1:] == b"\n"):
-        record = json.loads(line)
-        meta, seal = record["metadata"], record["unmapped"]
-        if not prev:
-            prev, number = seal["prev"], meta["sequence"]
-        body, _, tail = line.rpartition(b'"hash":"')
-        prev = ending = hashlib.sha256(bytes.fromhex(prev) + body).hexdigest()
-        if "prev" in seal:
-            signature = bytes.fromhex(seal["signature"])
-            public.verify(signature, b"keysluice-audit-1\n" + bytes.fromhex(prev))
-            ending += '","signature":"' + signature.hex()
-        if (meta["log_name"], meta["sequence"], tail) != (name, number, ending.encode() + b'"}}\n'):
-            raise ValueError(f"{name}: record {number} is changed, missing or out of place")
-        number += 1
-        yield {**seal, **meta, "chain": record.get("log_name")}
+LINE = re.compile(r'(.*)"hash":"([0-9a-f]{64})"(?:,"signature":"([0-9a-f]{128})")?}}\n')
+SEAL = re.compile(r'"key":"([0-9a-f]{64})","prev":"([0-9a-f]{64})",$')
+KEY, LOG = Ed25519PublicKey.from_public_bytes(bytes.fromhex(sys.argv[1])), Path(sys.argv[2])
 
 
-def verify(key: str, folder: Path) -> None:
-    index = list(records(key, "index", [folder / "index.jsonl"], False))
-    if index and index[0]["sequence"] and index[0]["event_code"] != "index-compact":
-        raise ValueError("the start of the index is missing")
-    names = {file.name.split(".")[0] for file in folder.glob("*.*.jsonl")}
-    for name in sorted(names | {entry["chain"] for entry in index} - {"index"}):
-        mine = [entry for entry in index if entry["chain"] == name]
-        kept = max([entry.get("first_kept", 0) for entry in mine], default=0)
-        heads = {entry.get("head_sequence", -1): entry.get("head_hash") for entry in mine}
-        end = next((e["head_sequence"] for e in mine if e["event_code"] == "index-end"), None)
-        first, last, closed = None, kept - 1, False
-        for record in records(key, name, sorted(folder.glob(name + ".*.jsonl")), end is not None):
-            last, closed = record["sequence"], record.get("event_code") == "close"
-            first = last if first is None else first
-            if heads.get(last) == record["hash"]:
-                del heads[last]
-        gone = first is None and end is None
-        if gone or max(heads, default=-1) >= kept or (first or 0) > kept or end not in (None, last):
-            raise ValueError(f"{name}: missing, cut or replaced")
-        if (not mine or (closed and end is None)) and not (folder / "live" / name).exists():
-            raise ValueError(f"{name}: the index has been cut")
+def need(true: Any, problem: str) -> Any:
+    return true or sys.exit(f"does not verify: {problem}")
 
 
-if __name__ == "__main__":
-    try:
-        verify(sys.argv[1], Path(sys.argv[2]))
-    except Exception as error:
-        sys.exit(f"does not verify: {error!r}")
+def records(chain: str, pattern: str) -> Iterator[dict[str, Any]]:
+    last: dict[str, Any] = {}
+    torn = False
+    for line in (line for path in sorted(LOG.glob(pattern)) for line in path.open("rb")):
+        at = f"{chain}, after record {last.get('sequence')}"
+        need(not torn and last.get("event_code") != "close", f"{at}: it goes on")
+        if torn := not line.endswith(b"\n"):
+            continue
+        body, digest, signature = need(LINE.fullmatch(line.decode()), f"{at}: no record").groups()
+        record, seal = json.loads(line), SEAL.search(body)
+        now = {**record["unmapped"], **record["metadata"], "about": record.get("log_name")}
+        if seal or signature or not last or chain == "index" or now.get("event_code") == "close":
+            need(seal and signature, f"{at}: unsigned")
+            KEY.verify(bytes.fromhex(signature), b"keysluice-audit-1\n" + bytes.fromhex(digest))
+        last = last or {"hash": now["prev"], "sequence": now["sequence"] - 1}
+        need(hashlib.sha256(bytes.fromhex(last["hash"]) + body.encode()).hexdigest() == digest and
+             (now["log_name"], now["sequence"]) == (chain, last["sequence"] + 1), f"{at}: changed")
+        yield (last := now)
+
+
+index = list(records("index", "index.jsonl"))
+need(not index or index[0]["sequence"] == 0 or index[0]["event_code"] == "index-compact", "index")
+stored = {path.name.split(".")[0] for path in LOG.glob("*.*.jsonl")}
+for chain in need(stored | {entry["about"] for entry in index}, "there is no log") - {"index"}:
+    said = [entry for entry in index if entry["about"] == chain]
+    kept = max([entry.get("first_kept", 0) for entry in said], default=0)
+    heads = {e["head_sequence"]: e["head_hash"] for e in said if e.get("head_sequence", -1) >= kept}
+    end = next((e["head_sequence"] for e in said if e["event_code"] == "index-end"), None)
+    last: dict[str, Any] = {}
+    for now in records(chain, f"{chain}.*.jsonl"):
+        need(last or now["sequence"] <= kept, f"{chain}: its start is missing")
+        need(heads.pop(now["sequence"], now["hash"]) == now["hash"], f"{chain}: rewritten")
+        last = now
+    need(not heads and (last or end is not None), f"{chain}: cut or missing")
+    starting_or_ending = not said or (end is None and last.get("event_code") == "close")
+    need(not starting_or_ending or (LOG / "live" / chain).exists(), f"{chain}: the index is cut")

@@ -149,6 +149,41 @@ def test_a_shortened_index_is_found(log, change, kind):
     assert log.problems()[0][0] == kind
 
 
+def unsigned_after(last, code, chain, **unmapped):
+    """A record that follows `last`, made without the key."""
+    last = json.loads(last)
+    metadata = {"log_name": last["metadata"]["log_name"],
+                "sequence": last["metadata"]["sequence"] + 1, "uid": "0" * 32, "event_code": code}
+    body = json.dumps({"time": 1, "metadata": metadata, "log_name": chain,
+                       "unmapped": {**unmapped, "hash": ""}}, separators=",:").encode()
+    body = body.rpartition(b'"hash":"')[0]
+    digest = hashlib.sha256(bytes.fromhex(last["unmapped"]["hash"]) + body).hexdigest()
+    return body + b'"hash":"%s"}}\n' % digest.encode()
+
+
+def test_retention_cannot_be_claimed_without_the_key(log, home):
+    chain = log.segments()[-1].name.split(".")[0]
+    log.segments()[-1].unlink()
+    edit(log.index,
+         lambda old: old + [unsigned_after(old[-1], "index-prune", chain, first_kept=99)])
+
+    assert log.problems()[0] == ("changed", "record 4 was changed")
+    home.secret("later", host="api.example.test")  # whose signed records follow the forged one
+    assert log.problems()[0] == ("changed", "record 4 was changed")
+
+
+def test_a_chain_cannot_be_ended_without_the_key(log):
+    chain = log.segments()[-1].name.split(".")[0]
+    edit(log.index, lambda old: old[:-1])
+    (log.path / "live" / chain).touch()
+    assert [finding["kind"] for finding in log.findings()] == ["unsealed"]
+    assert log.problems() == []
+
+    edit(log.segments()[-1], lambda old: old[:3] + [unsigned_after(old[2], "close", chain)])
+
+    assert log.problems() == [("changed", "record 3 was changed")]
+
+
 def test_a_checkpoint_shows_a_log_that_was_put_back(log, home):
     shutil.copytree(log.path, home.work / "earlier")
     home.secret("later", host="api.example.test")
