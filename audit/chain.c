@@ -76,16 +76,13 @@ static void add_metadata(struct chain *chain, const struct record_head *head)
 {
     struct buffer *out = &chain->out;
     struct request_id fresh = {0};
-    char uid[REQUEST_ID_TEXT_SIZE];
 
     if (!head->id)
         randombytes_buf(fresh.bytes, sizeof fresh.bytes);
     member_raw(out, SPAN("\"metadata\":{\"log_name\":\""));
     buffer_add_string(out, chain->segment.chain);
     member_number(out, SPAN("\",\"sequence\":"), chain->next);
-    member_raw(out, SPAN("\"uid\":\""));
-    member_raw(out, span_at(request_id_text(head->id ? head->id : &fresh, uid), sizeof uid - 1));
-    member_raw(out, SPAN("\","));
+    member_hex(out, KEY("uid"), head->id ? head->id->bytes : fresh.bytes, REQUEST_ID_BYTES);
     member_text(out, KEY("event_code"), span_of(head->event_code));
     member_flag(out, KEY("is_truncated"), head->truncated);
     if (head->sign)

@@ -74,24 +74,18 @@ static bool keep_begin(struct feed *feed, const struct request_id *id, struct sp
     return true;
 }
 
-/* Takes a begin that is out of the table already. An empty `end` means that none will come. */
-static void record_begin(struct feed *feed, struct begin *begin, struct span end)
+/* Lays a begin, which is out of the table already, over its end. */
+static void record_begin(struct feed *feed, struct begin *begin, struct entry *end)
 {
-    struct entry entry = {0};
-
-    frame_decode(span_at(begin->frame, begin->len), &entry);
-    if (end.len)
-        frame_decode(end, &entry);
-    else
-        entry.end.reason = SPAN("interrupted");
-    traffic_record(feed->chain, &entry);
-    tell_of_end(feed, &entry);
+    frame_decode(span_at(begin->frame, begin->len), end);
+    traffic_record(feed->chain, end);
+    tell_of_end(feed, end);
     link_remove(&begin->link);
     feed->begin_bytes -= sizeof *begin + begin->len;
     free(begin);
 }
 
-static bool take_entry(struct feed *feed, const struct entry *entry, struct span frame)
+static bool take_entry(struct feed *feed, struct entry *entry, struct span frame)
 {
     struct begin *begin;
 
@@ -101,7 +95,7 @@ static bool take_entry(struct feed *feed, const struct entry *entry, struct span
     case FRAME_END:
         begin = table_remove(&feed->begins_by_id, key_of(&entry->id));
         if (begin)
-            record_begin(feed, begin, frame);
+            record_begin(feed, begin, entry);
         break;
     case FRAME_WHOLE:
         if (!flood_absorb(&feed->flood, entry, frame))
@@ -207,7 +201,8 @@ bool feed_finish(struct feed *feed, struct error *err)
 
         if (!chain_make_room(feed->chain, err))
             return false;
-        record_begin(feed, table_remove(&feed->begins_by_id, key_of(&begin->id)), (struct span){0});
+        record_begin(feed, table_remove(&feed->begins_by_id, key_of(&begin->id)),
+                     &(struct entry){.end.reason = SPAN("interrupted")});
     }
     return flood_summarise(&feed->flood, feed->chain, err) && chain_flush(feed->chain, err) &&
            spool_remove(&feed->spool, err);

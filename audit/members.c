@@ -1,60 +1,92 @@
 #include "audit/members.h"
 
+#include "audit/seal.h"
 #include "base/text.h"
 
 /* Readers that hold numbers as doubles must see what was hashed. */
 #define LARGEST_NUMBER ((UINT64_C(1) << 53) - 1)
 
-/* Writes backwards from `end`, and returns the first digit. */
-static char *digits_before(char *end, uint64_t number)
+#define TEN(tens)                                                                                  \
+    tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
+
+/* Space for `size` bytes at the end. Values are written in place, and `end_at` then keeps them. */
+static char *room_for(struct buffer *out, size_t size)
 {
-    do {
-        *--end = (char)('0' + number % 10);
-        number /= 10;
-    } while (number);
+    return out->capacity - out->end > size ? out->data + out->end : must(buffer_reserve(out, size));
+}
+
+static void end_at(struct buffer *out, char *at)
+{
+    *at = ',';
+    out->end = (size_t)(at + 1 - out->data);
+}
+
+/* Two digits for each division. Returns the end. */
+static char *put_digits(char *at, uint64_t number)
+{
+    static const char pairs[] =
+        TEN("0") TEN("1") TEN("2") TEN("3") TEN("4") TEN("5") TEN("6") TEN("7") TEN("8") TEN("9");
+    char *end = at + 1;
+
+    for (uint64_t bound = 10; number >= bound; bound *= 10)
+        end++;
+    for (char *pair = end; pair - at >= 2; number /= 100)
+        memcpy(pair -= 2, pairs + 2 * (number % 100), 2);
+    if ((end - at) % 2)
+        *at = (char)('0' + number);
     return end;
 }
 
 void member_put_number(struct buffer *out, uint64_t number)
 {
-    char text[sizeof "9007199254740991"];
-    char *comma = text + sizeof text - 1;
-    const char *start = digits_before(comma, number < LARGEST_NUMBER ? number : LARGEST_NUMBER);
+    char *at = room_for(out, sizeof "9007199254740991");
 
-    *comma = ',';
-    member_raw(out, span_at(start, (size_t)(comma + 1 - start)));
+    end_at(out, put_digits(at, number < LARGEST_NUMBER ? number : LARGEST_NUMBER));
 }
 
 void member_put_text(struct buffer *out, struct span text)
 {
-    bool plain = true;
+    char *at = room_for(out, text.len + sizeof "\"\"");
 
-    for (size_t i = 0; i < text.len; i++)
-        plain &= (text.ptr[i] >= ' ') & (text.ptr[i] <= '~') & (text.ptr[i] != '"') &
-                 (text.ptr[i] != '\\');
-    if (plain) {
-        member_raw(out, SPAN("\""));
-        member_raw(out, text);
-        member_raw(out, SPAN("\","));
-    } else {
-        text_json(out, text);
-        member_raw(out, SPAN(","));
+    *at++ = '"';
+    for (size_t i = 0; i < text.len; i++) {
+        char c = *at++ = text.ptr[i];
+
+        if (c < ' ' || c > '~' || c == '"' || c == '\\') {
+            text_json(out, text); /* over what was copied */
+            member_raw(out, SPAN(","));
+            return;
+        }
     }
+    *at++ = '"';
+    end_at(out, at);
+}
+
+void member_put_hex(struct buffer *out, const unsigned char *bytes, size_t len)
+{
+    char *at = room_for(out, 2 * len + sizeof "\"\"");
+
+    at[0] = at[2 * len + 1] = '"';
+    seal_hex(at + 1, bytes, len);
+    end_at(out, at + 2 * len + 2);
 }
 
 /* inet_ntop goes through printf, which for two addresses was a tenth of a record's cost. */
 void member_put_ip(struct buffer *out, const struct ip *ip)
 {
     char text[IP_TEXT_SIZE];
-    char *end = text + sizeof text, *start = end;
 
     if (ip->version != 4) {
         member_put_text(out, span_of(ip_format(ip, text)));
         return;
     }
-    for (size_t i = 4; i-- > 0;) {
-        start = digits_before(start, ip->bytes[i]);
-        *--start = '.';
+
+    char *at = room_for(out, sizeof "\"255.255.255.255\"");
+
+    for (size_t i = 0; i < 4; i++) {
+        *at = i ? '.' : '"';
+        at = put_digits(at + 1, ip->bytes[i]);
     }
-    member_put_text(out, span_at(start + 1, (size_t)(end - start - 1)));
+    *at++ = '"';
+    end_at(out, at);
 }

@@ -23,12 +23,20 @@ static inline void member_raw(struct buffer *out, struct span bytes)
 /* A value and its comma. */
 void member_put_number(struct buffer *out, uint64_t number);
 void member_put_text(struct buffer *out, struct span text);
+void member_put_hex(struct buffer *out, const unsigned char *bytes, size_t len);
 void member_put_ip(struct buffer *out, const struct ip *ip);
 
 static inline void member_number(struct buffer *out, struct span key, uint64_t number)
 {
     member_raw(out, key);
     member_put_number(out, number);
+}
+
+static inline void member_hex(struct buffer *out, struct span key, const unsigned char *bytes,
+                              size_t len)
+{
+    member_raw(out, key);
+    member_put_hex(out, bytes, len);
 }
 
 /* These four write nothing for zero, empty text, no address and false. */

@@ -1,5 +1,6 @@
 #include "audit/seal.h"
 
+#include "audit/members.h"
 #include "base/secret.h"
 
 #include <openssl/evp.h>
@@ -48,12 +49,17 @@ struct seal_key sealer_public_key(const struct sealer *sealer)
     return sealer->public_key;
 }
 
+#define SIXTEEN(x)                                                                                 \
+    x "0" x "1" x "2" x "3" x "4" x "5" x "6" x "7" x "8" x "9" x "a" x "b" x "c" x "d" x "e" x "f"
+
 void seal_hex(char *out, const unsigned char *bytes, size_t len)
 {
-    for (size_t i = 0; i < len; i++) {
-        out[2 * i] = "0123456789abcdef"[bytes[i] >> 4];
-        out[2 * i + 1] = "0123456789abcdef"[bytes[i] & 15];
-    }
+    static const char pairs[] = SIXTEEN("0") SIXTEEN("1") SIXTEEN("2") SIXTEEN("3") SIXTEEN("4")
+        SIXTEEN("5") SIXTEEN("6") SIXTEEN("7") SIXTEEN("8") SIXTEEN("9") SIXTEEN("a") SIXTEEN("b")
+            SIXTEEN("c") SIXTEEN("d") SIXTEEN("e") SIXTEEN("f");
+
+    for (size_t i = 0; i < len; i++)
+        memcpy(out + 2 * i, pairs + 2 * (size_t)bytes[i], 2);
 }
 
 bool seal_unhex(struct span text, unsigned char *bytes, size_t len)
@@ -95,34 +101,25 @@ static struct signed_message message_for(const struct seal_hash *hash)
     return message;
 }
 
-static void add_hex(struct buffer *out, struct span before, const unsigned char *bytes, size_t len)
-{
-    char hex[2 * SEAL_SIGNATURE_BYTES];
-
-    seal_hex(hex, bytes, len);
-    buffer_add(out, before);
-    buffer_add(out, span_at(hex, 2 * len));
-}
-
 void seal_line(struct sealer *sealer, struct buffer *out, size_t start, struct seal_hash *head,
                bool sign)
 {
     if (sign) {
-        add_hex(out, SPAN("\"key\":\""), sealer->public_key.bytes, SEAL_KEY_BYTES);
-        add_hex(out, SPAN("\",\"prev\":\""), head->bytes, SEAL_HASH_BYTES);
-        buffer_add(out, SPAN("\","));
+        member_hex(out, KEY("key"), sealer->public_key.bytes, SEAL_KEY_BYTES);
+        member_hex(out, KEY("prev"), head->bytes, SEAL_HASH_BYTES);
     }
     *head = hash_after(sealer, head, span_skip(buffer_span(out), start));
-    add_hex(out, SPAN("\"hash\":\""), head->bytes, SEAL_HASH_BYTES);
+    member_hex(out, KEY("hash"), head->bytes, SEAL_HASH_BYTES);
     if (sign) {
         struct signed_message message = message_for(head);
         unsigned char signature[SEAL_SIGNATURE_BYTES];
 
         crypto_sign_detached(signature, NULL, message.bytes, sizeof message.bytes,
                              secret_writable(sealer->private_key));
-        add_hex(out, SPAN("\",\"signature\":\""), signature, sizeof signature);
+        member_hex(out, KEY("signature"), signature, sizeof signature);
     }
-    buffer_add(out, SPAN("\"}}\n"));
+    out->end--; /* the last comma */
+    member_raw(out, SPAN("}}\n"));
 }
 
 /* Takes `name` and the text up to `end` off the front of `rest`. */

@@ -140,6 +140,21 @@ static void a_path_keeps_no_query_password_placeholder_or_token(void **state)
     }
 }
 
+static void numbers_of_every_length_are_written_exactly(void **state)
+{
+    for (uint64_t bound = 1; bound < UINT64_C(1) << 53; bound *= 10) {
+        json_t *record = record_of(
+            *state, (struct entry_begin){.client_ip = {4, {0, 10, 100, 255}}},
+            (struct entry_end){.bytes_out = bound - 1, .bytes_in = bound, .masked = UINT64_MAX});
+
+        assert_int_equal(record_number(record, "traffic.bytes_out"), bound - 1);
+        assert_int_equal(record_number(record, "traffic.bytes_in"), bound);
+        assert_int_equal(record_number(record, "unmapped.masked"), (UINT64_C(1) << 53) - 1);
+        assert_text(record, "src_endpoint.ip", "0.10.100.255");
+        json_decref(record);
+    }
+}
+
 static void long_text_is_cut_and_marked(void **state)
 {
     char path[8192];
@@ -417,6 +432,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         BENCH_TEST(a_begin_and_its_end_make_one_record),
         BENCH_TEST(a_path_keeps_no_query_password_placeholder_or_token),
+        BENCH_TEST(numbers_of_every_length_are_written_exactly),
         BENCH_TEST(long_text_is_cut_and_marked),
         BENCH_TEST(hostile_text_stays_text_on_a_terminal),
         BENCH_TEST(a_journal_that_cannot_be_written_says_so_and_catches_up),
