@@ -40,6 +40,7 @@ struct entry_begin {
 
     struct span rule;       /* the deciding rule */
     struct span credential; /* the name of the credential that is sent */
+    struct span approval;   /* if it was asked about: "granted", "denied" or "unanswered" */
 };
 
 /* A count for which zero and unknown differ. */

@@ -1,6 +1,7 @@
 #include "audit/events.h"
 
 #include "audit/members.h"
+#include "audit/stand_in.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -92,7 +93,12 @@ static void add_actor(struct buffer *out)
 void events_record(struct chain *chain, const struct audit_event *event)
 {
     const struct event_type *type = &event_types[event->kind];
-    struct span name = span_take(span_of(event->name), NAME_LIMIT);
+    struct span whole = span_of(event->name), detail = span_of(event->detail);
+    char *starred = span_dup(span_take(whole, NAME_LIMIT));
+    struct span name = span_of(starred);
+
+    stand_ins_star_out(starred, name.len, whole); /* an approval's is a sandbox's URL */
+
     struct record_head head = {
         .class = type->class,
         .activity = type->activity,
@@ -100,6 +106,7 @@ void events_record(struct chain *chain, const struct audit_event *event)
         .severity = event->failed ? OCSF_MEDIUM : OCSF_INFORMATIONAL,
         .event_code = type->code,
         .profiles = SPAN("\"host\""),
+        .truncated = whole.len > NAME_LIMIT || detail.len > DETAIL_LIMIT,
     };
     struct buffer *out = chain_begin(chain, &head);
     char *message =
@@ -108,13 +115,14 @@ void events_record(struct chain *chain, const struct audit_event *event)
 
     member_text(out, KEY("message"), span_of(message));
     member_number(out, KEY("status_id"), event->failed ? 2 : 1);
-    member_text(out, KEY("status_detail"), span_take(span_of(event->detail), DETAIL_LIMIT));
+    member_text(out, KEY("status_detail"), span_take(detail, DETAIL_LIMIT));
     add_subject(out, type, name);
     add_actor(out);
     member_open(out, KEY("unmapped"));
     member_text(out, KEY("sandbox"), span_take(span_of(event->sandbox), NAME_LIMIT));
     chain_end(chain);
     free(message);
+    free(starred);
 }
 
 void events_note(struct chain *chain, const struct note *note)
@@ -139,11 +147,8 @@ void events_note(struct chain *chain, const struct note *note)
     member_open(out, KEY("unmapped"));
     member_nonzero(out, KEY("first_kept"), note->first_kept);
     if (note->head_hash) {
-        char hex[2 * SEAL_HASH_BYTES];
-
-        seal_hex(hex, note->head_hash->bytes, SEAL_HASH_BYTES);
         member_number(out, KEY("head_sequence"), note->head_sequence);
-        member_text(out, KEY("head_hash"), span_at(hex, sizeof hex));
+        member_hex(out, KEY("head_hash"), note->head_hash->bytes, SEAL_HASH_BYTES);
     }
     chain_end(chain);
     chain->closed = note->kind == NOTE_CLOSE;

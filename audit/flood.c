@@ -98,6 +98,7 @@ static void merge(struct entry *common, const struct entry *entry)
     keep_if_same(&common->begin.version, entry->begin.version);
     keep_if_same(&common->begin.trace_id, entry->begin.trace_id);
     keep_if_same(&common->begin.rule, entry->begin.rule);
+    keep_if_same(&common->begin.approval, entry->begin.approval);
     keep_if_same(&common->end.rule, entry->end.rule);
     keep_if_same(&common->end.hint, entry->end.hint);
     keep_if_same(&common->end.model, entry->end.model);

@@ -1,6 +1,6 @@
 #include "audit/frame.h"
 
-#include "policy/glob.h"
+#include "audit/stand_in.h"
 
 #include <endian.h>
 
@@ -10,8 +10,6 @@ enum {
     FIELD_HEAD = 3,
     SHORT = 512,
     LONG = 4096,
-    PLACEHOLDER_DIGITS = 32,
-    SHORTEST_TOKEN = 20,
 };
 
 enum field_type {
@@ -67,6 +65,7 @@ static const struct field {
     [31] = {U64, AT(count), 0},
     [32] = {FLAG, AT(truncated), 0},
     [33] = {COUNT, AT(end.nanos), 0},
+    [34] = {TEXT, AT(begin.approval), SHORT},
 };
 
 enum {
@@ -75,51 +74,6 @@ enum {
 
 _Static_assert(FRAME_HEAD + COUNT_OF(fields) * (FIELD_HEAD + SHORT) + 4 * LONG <= FRAME_LIMIT,
                "every field, four of them long, must fit a frame");
-
-/* The character at `*at`, whether it is percent-encoded or not, and steps past it. NUL at the end.
- */
-static char take_character(struct span text, size_t *at)
-{
-    int escaped = percent_escape_at(text, *at);
-
-    if (*at >= text.len)
-        return '\0';
-    *at += escaped < 0 ? 1 : 3;
-    return (char)(escaped < 0 ? text.ptr[*at - 1] : escaped);
-}
-
-static bool is_token_character(char c)
-{
-    return ascii_is_alnum(c) || span_has(SPAN("-._~"), c);
-}
-
-/* How much of the start of `text` is a placeholder's or a token's telling part. */
-static size_t stand_in_length(struct span text)
-{
-    char tag[4];
-    size_t end = 0, count = 0;
-
-    for (size_t i = 0; i < sizeof tag; i++)
-        tag[i] = take_character(text, &end);
-    if (memcmp(tag, "ksph", sizeof tag) == 0) {
-        while (count < PLACEHOLDER_DIGITS && ascii_hex_value(take_character(text, &end)) >= 0)
-            count++;
-        return count == PLACEHOLDER_DIGITS ? end : 0;
-    }
-    if (memcmp(tag, "kstk", sizeof tag) != 0)
-        return 0;
-    for (size_t at = end; is_token_character(take_character(text, &at)); count++)
-        end = at;
-    return count >= SHORTEST_TOKEN ? end : 0;
-}
-
-/* Looks at the uncut `text`, so that one which straddles the cut is found too. */
-static void star_out(char *copy, size_t len, struct span text)
-{
-    for (size_t at = 0; at < len; at++)
-        if (copy[at] == 'k' || copy[at] == '%')
-            memset(copy + at, '*', size_min(stand_in_length(span_skip(text, at)), len - at));
-}
 
 static char *put_field(char *at, size_t tag, struct span value)
 {
@@ -147,7 +101,7 @@ static char *put_text(char *at, size_t tag, struct span text, bool *truncated)
     char *next = put_field(at, tag, kept);
 
     if (fields[tag].type == SANDBOX_TEXT)
-        star_out(at + FIELD_HEAD, kept.len, text);
+        stand_ins_star_out(at + FIELD_HEAD, kept.len, text);
     *truncated |= kept.len < text.len;
     return next;
 }

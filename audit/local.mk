@@ -20,6 +20,7 @@ libkeysluice_a_SOURCES += \
 	audit/retention.c audit/retention.h \
 	audit/seal.c audit/seal.h \
 	audit/spool.c audit/spool.h \
+	audit/stand_in.c audit/stand_in.h \
 	audit/store.c audit/store.h \
 	audit/traffic.c audit/traffic.h \
 	audit/verify.c audit/verify.h \

@@ -182,10 +182,9 @@ static void add_inference(struct buffer *out, const struct entry *entry)
 static void add_http(struct buffer *out, const struct entry *entry, unsigned activity)
 {
     const struct entry_begin *begin = &entry->begin;
-    char uid[REQUEST_ID_TEXT_SIZE];
 
     member_open(out, KEY("http_request"));
-    member_text(out, KEY("uid"), span_of(request_id_text(&entry->id, uid)));
+    member_hex(out, KEY("uid"), entry->id.bytes, REQUEST_ID_BYTES);
     if (activity != OCSF_OTHER)
         member_text(out, KEY("http_method"), begin->method);
     member_text(out, KEY("version"), begin->version);
@@ -251,6 +250,7 @@ static void add_traffic(struct buffer *out, const struct entry *entry, unsigned 
     /* It is chosen before the last checks, but a refused request never carried it. */
     if (!entry->end.denied)
         member_text(out, KEY("credential"), entry->begin.credential);
+    member_text(out, KEY("approval"), entry->begin.approval);
     member_text(out, KEY("program"), entry->begin.program);
     member_text(out, KEY("hint"), entry->end.hint);
     member_flag(out, KEY("has_query"), entry->has_query);

@@ -97,7 +97,8 @@ static bool read_example(json_t *record, struct example *example)
         request->target = record_text(record, "http_request.url.path");
         request->secure = span_eq(scheme, SPAN("https"));
         request->websocket = record_number(record, "http_response.code") == 101;
-    } else if (record_member(record, "dst_endpoint.ip") && !record_is_denial(record)) {
+    } else if (record_member(record, "unmapped.approval") ||
+               (record_member(record, "dst_endpoint.ip") && !record_is_denial(record))) {
         example->wanted = span_eq(record_method(record), SPAN("TLS")) ? REACH_TLS : REACH_TCP;
     }
     return request->port && (!scheme.len || request->target.len) &&
@@ -158,10 +159,24 @@ static struct outcome outcome_now(const struct replay *replay, json_t *record)
     return now;
 }
 
-static bool is_same(struct outcome was, struct outcome now)
+/* What the policy said then. Where that was to ask, the answer was not the policy's. */
+static struct outcome outcome_then(json_t *record)
+{
+    const char *reason = json_string_value(record_member(record, "status_code"));
+
+    if (record_is_denial(record))
+        return span_eq(span_of(reason), span_of(reason_name(REASON_NOT_APPROVED)))
+                   ? (struct outcome){"ask", NULL}
+                   : (struct outcome){"deny", reason};
+    return (struct outcome){record_member(record, "unmapped.approval") ? "ask" : "allow",
+                            json_string_value(record_member(record, "unmapped.credential"))};
+}
+
+/* Of a request that was not sent, only the verdict counts. */
+static bool is_same(json_t *record, struct outcome was, struct outcome now)
 {
     return strcmp(was.verdict, now.verdict) == 0 &&
-           (strcmp(now.verdict, "deny") == 0 || span_eq(span_of(was.detail), span_of(now.detail)));
+           (record_is_denial(record) || span_eq(span_of(was.detail), span_of(now.detail)));
 }
 
 static void add_line(struct replay *replay, json_t *record, struct outcome was, struct outcome now,
@@ -204,15 +219,12 @@ static bool on_record(void *context, struct span text, json_t *record)
     if (!was_up_to_the_policy(record))
         return true;
 
-    bool denied = record_is_denial(record);
-    struct outcome was = {
-        denied ? "deny" : "allow",
-        json_string_value(record_member(record, denied ? "status_code" : "unmapped.credential"))};
+    struct outcome was = outcome_then(record);
     struct outcome now = outcome_now(replay, record);
     uint64_t count = record_count(record);
 
     replay->total += count;
-    if (is_same(was, now))
+    if (is_same(record, was, now))
         return true;
     *(strcmp(now.verdict, "unknown") == 0 ? &replay->unknown : &replay->changed) += count;
     add_line(replay, record, was, now, count);
@@ -224,7 +236,10 @@ static void write_outcome(struct buffer *out, struct outcome outcome)
     buffer_add_string(out, outcome.verdict);
     if (!outcome.detail)
         return;
-    buffer_add_string(out, strcmp(outcome.verdict, "allow") == 0 ? " (with " : " (");
+
+    bool sends = strcmp(outcome.verdict, "allow") == 0 || strcmp(outcome.verdict, "ask") == 0;
+
+    buffer_add_string(out, sends ? " (with " : " (");
     text_escape(out, span_of(outcome.detail));
     buffer_add_byte(out, ')');
 }

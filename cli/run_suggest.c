@@ -95,7 +95,8 @@ void suggestions_add(struct suggestions *all, const struct entry_begin *begin,
 {
     char narrow[REFUSAL_TEXT_SIZE];
 
-    if (!all->path || end->hint.len == 0)
+    /* What a person has just said no to is not proposed to them again. */
+    if (!all->path || end->hint.len == 0 || span_eq(begin->approval, SPAN("denied")))
         return;
 
     struct span rule = narrow_rule(begin, end, narrow);

@@ -98,6 +98,7 @@ static void put_question(struct ask *ask, const struct body *body)
     struct question question = {.serial = ++asks->last_serial};
     struct arena arena = {0};
 
+    ask->passage->begin.approval = SPAN("unanswered");
     ask->state = ASK_OPEN;
     ask->serial = question.serial;
     ask->deadline_ms = clock_steady_ms() + (int64_t)timeout_ms;
@@ -138,10 +139,12 @@ static void obey(struct passage *passage, enum ruling ruling)
     } else if (ruling == RULING_NO_ASK) {
         stop(passage, REASON_NOT_APPROVED, "it needs approval, and `run` has --no-ask");
     } else if (ruling != RULING_ALLOW) {
+        passage->begin.approval = SPAN("denied");
         stop(passage, REASON_NOT_APPROVED, "it was denied with `keysluice approve`");
     } else if (has_left(passage->client)) {
         stop(passage, REASON_NOT_APPROVED, "the client left before an answer");
     } else {
+        passage->begin.approval = SPAN("granted");
         passage->request.approved = true;
         passage->ops->consider(passage);
     }

@@ -68,6 +68,23 @@ def test_nothing_is_sent_until_a_yes_and_a_no_stops_only_that(origin, enter, hom
     assert answers_logged(home) == [(f"denied PUT {URL}", "deny"), (f"approved PUT {URL}", "once")]
 
 
+def test_the_log_has_each_answer_and_no_placeholder(origin, serve, home, later):
+    client = serve(policy=POLICY).client()
+    placeholder = client.env["BILLING_KEY"]
+
+    for how in ("--deny", "--always"):
+        sent = later(client.request, "PUT", f"{URL}/{placeholder}/{'x' * 600}")
+        answer(home, how)
+        sent.result(TIMEOUT)
+    home.run("approve", "--forget", listed(home, "--stored")[0]["key"])
+
+    assert home.record(kind=4002, reason="ok")["unmapped.approval"] == "granted"
+    assert home.record(reason="not-approved")["unmapped.approval"] == "denied"
+    answers = home.records(**{"entity.type": "Approval"})
+    assert [record["metadata.is_truncated"] for record in answers] == [True] * 3
+    assert placeholder[-32:] not in json.dumps(home.records())
+
+
 def test_identical_requests_wait_together_across_workers(origin, serve, home, later):
     origin.on("*", "done")
     home.configure(workers=2, limits={"asks": 2})
@@ -172,11 +189,11 @@ def test_body_that_does_not_end_is_asked_about_as_it_is(origin, serve, home):
 def test_gateway_request_is_held_and_withdrawn(origin, serve, home):
     origin.on("*", "done")
     home.configure(listen={"gateway": "127.0.0.1:8080"})
-    home.secret("billing", host=API, env="BILLING_KEY", api="openai")
+    home.secret("billing", host=API, api="openai")
     serve(policy={"use": ["billing"], "ask": f"{API}/v1/models"})
-    key = json.loads(home.run("env", "--via", "gateway", "--format", "json").stdout)["BILLING_KEY"]
-    curl = ["curl", "-sf", "-H", f"Authorization: Bearer {key}",
-            "http://127.0.0.1:8080/billing/v1/models"]
+    env = json.loads(home.run("env", "--via", "gateway", "--format", "json").stdout)
+    curl = ["curl", "-sf", "-H", f"Authorization: Bearer {env['OPENAI_API_KEY']}",
+            env["OPENAI_BASE_URL"] + "/models"]
 
     leaver = home.start(*curl)
     held(home)
