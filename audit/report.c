@@ -3,57 +3,83 @@
 #include "audit/chain.h"
 #include "audit/reader.h"
 
-enum {
-    FIRST_SLOT_MS = 1000,
-};
+#define SECOND UINT64_C(1000)
+#define MINUTE (60 * SECOND)
+#define HOUR (60 * MINUTE)
 
-static struct tally *tally_of(struct report *report, struct table *table, struct span name,
-                              struct span note)
+/* A row is named by its key, up to a NUL; the rest is a denial's reason. */
+static struct sum *sum_of(struct report *report, struct table *table, struct span key,
+                          struct span note)
 {
-    struct tally *tally = table_get(table, name);
+    struct sum *sum = table_get(table, key);
 
-    if (!tally && table->count >= REPORT_MAX_ROWS) {
-        name = SPAN("(all others)");
+    if (!sum && table->count >= REPORT_MAX_ROWS) {
+        key = SPAN("(all others)");
         note = SPAN("");
-        tally = table_get(table, name);
+        sum = table_get(table, key);
     }
-    if (!tally) {
-        struct span key = arena_copy(&report->arena, name);
-
-        tally = arena_alloc(&report->arena, 1, sizeof *tally);
-        tally->name = key.ptr;
-        tally->note = arena_copy(&report->arena, note).ptr;
-        table_put(table, key, tally);
+    if (!sum) {
+        key = arena_copy(&report->arena, key);
+        sum = arena_alloc(&report->arena, 1, sizeof *sum);
+        sum->name = key.ptr;
+        sum->reason = key.ptr + size_min(strlen(key.ptr) + 1, key.len);
+        sum->note = arena_copy(&report->arena, note).ptr;
+        table_put(table, key, sum);
     }
-    return tally;
+    return sum;
 }
 
-static void note_time(struct tally *tally, uint64_t ms)
+static void note_time(struct sum *sum, uint64_t ms)
 {
-    if (!tally->first_ms || ms < tally->first_ms)
-        tally->first_ms = ms;
-    if (ms > tally->last_ms)
-        tally->last_ms = ms;
+    if (!sum->first_ms || ms < sum->first_ms)
+        sum->first_ms = ms;
+    if (ms > sum->last_ms)
+        sum->last_ms = ms;
 }
 
-static void add(struct tally *tally, json_t *record)
+/* `count` of the requests that the record stands for. */
+static void add(struct sum *sum, json_t *record, uint64_t count)
 {
     json_t *usd = record_member(record, "unmapped.usd");
 
-    note_time(tally, record_number(record, "time"));
-    *(record_is_denial(record) ? &tally->denied : &tally->allowed) += record_count(record);
-    tally->bytes_out += record_number(record, "traffic.bytes_out");
-    tally->bytes_in += record_number(record, "traffic.bytes_in");
-    tally->tokens_in += record_number(record, "message_context.prompt_tokens");
-    tally->tokens_out += record_number(record, "message_context.completion_tokens");
-    tally->usd += json_number_value(usd);
-    tally->unpriced += !usd && record_member(record, "ai_model") && !record_is_denial(record);
+    note_time(sum, record_number(record, "time"));
+    *(record_is_denial(record) ? &sum->denied : &sum->allowed) += count;
+    if (count < record_count(record))
+        return;
+    sum->bytes_out += record_number(record, "traffic.bytes_out");
+    sum->bytes_in += record_number(record, "traffic.bytes_in");
+    sum->tokens_in += record_number(record, "message_context.prompt_tokens");
+    sum->tokens_out += record_number(record, "message_context.completion_tokens");
+    sum->usd += json_number_value(usd);
+    sum->unpriced += !usd && record_member(record, "ai_model") && !record_is_denial(record);
 }
 
-static void widen(uint64_t slots[REPORT_SLOTS])
+/* Each is a multiple of the last, so that slots merge exactly. */
+static uint64_t wider_slot(uint64_t slot_ms)
 {
-    for (size_t i = 0; i < REPORT_SLOTS; i++)
-        slots[i] = 2 * i < REPORT_SLOTS ? slots[2 * i] + slots[2 * i + 1] : 0;
+    static const uint64_t steps[] = {5 * SECOND,  10 * SECOND, 30 * SECOND, MINUTE,   5 * MINUTE,
+                                     10 * MINUTE, 30 * MINUTE, HOUR,        3 * HOUR, 6 * HOUR};
+
+    for (size_t i = 0; i < COUNT_OF(steps); i++)
+        if (steps[i] > slot_ms)
+            return steps[i];
+    return 2 * slot_ms;
+}
+
+static void widen(struct report *report)
+{
+    const struct report old = *report;
+
+    report->slot_ms = wider_slot(old.slot_ms);
+    report->start_ms -= old.start_ms % report->slot_ms;
+    memset(report->allowed, 0, sizeof report->allowed);
+    memset(report->denied, 0, sizeof report->denied);
+    for (size_t i = 0; i < REPORT_SLOTS; i++) {
+        uint64_t slot = (old.start_ms - report->start_ms + i * old.slot_ms) / report->slot_ms;
+
+        report->allowed[slot] += old.allowed[i];
+        report->denied[slot] += old.denied[i];
+    }
 }
 
 /* Records come in order of time, apart from a clock that was set back. */
@@ -62,64 +88,85 @@ static void add_to_timeline(struct report *report, json_t *record)
     uint64_t ms = record_number(record, "time");
 
     if (!report->slot_ms) {
-        report->slot_ms = FIRST_SLOT_MS;
-        report->start_ms = ms - ms % FIRST_SLOT_MS;
+        report->slot_ms = SECOND;
+        report->start_ms = ms - ms % SECOND;
     }
+    if (ms < report->start_ms)
+        ms = report->start_ms;
+    while ((ms - report->start_ms) / report->slot_ms >= REPORT_SLOTS)
+        widen(report);
 
-    uint64_t offset = ms > report->start_ms ? ms - report->start_ms : 0;
+    uint64_t *slots = record_is_denial(record) ? report->denied : report->allowed;
 
-    for (; offset / report->slot_ms >= REPORT_SLOTS; report->slot_ms *= 2) {
-        widen(report->allowed);
-        widen(report->denied);
-    }
-    (record_is_denial(record) ? report->denied : report->allowed)[offset / report->slot_ms] +=
-        record_count(record);
+    slots[(ms - report->start_ms) / report->slot_ms] += record_count(record);
 }
 
-static void add_denial(struct report *report, json_t *record, struct span host)
+static void add_at_host(struct report *report, json_t *record, struct span host, uint64_t count)
 {
-    struct buffer name = {0};
+    struct sum *sum = sum_of(report, &report->hosts, host, record_sandbox(record));
+    struct buffer key = {0};
 
-    buffer_printf(&name, "%.*s: %.*s", SPAN_ARG(host),
-                  SPAN_ARG(record_text(record, "status_code")));
-    add(tally_of(report, &report->denials, buffer_span(&name),
-                 record_text(record, "unmapped.hint")),
-        record);
-    buffer_free(&name);
+    note_time(sum, record_number(record, "time"));
+    if (record_number(record, "time") < report->since_ms)
+        return;
+    add(sum, record, count);
+    if (!record_is_denial(record))
+        return;
+    buffer_add(&key, host);
+    buffer_add_byte(&key, '\0');
+    buffer_add(&key, record_text(record, "status_code"));
+    add(sum_of(report, &report->denials, buffer_span(&key), record_text(record, "unmapped.hint")),
+        record, count);
+    buffer_free(&key);
+}
+
+/* A flood's summary names its first hosts, which must not hide in it. */
+static void add_at_hosts(struct report *report, json_t *record, struct span host)
+{
+    const json_t *flooded = record_member(record, "unmapped.hosts");
+    uint64_t left = record_count(record);
+
+    for (size_t i = 0; i < json_array_size(flooded); i++) {
+        json_t *item = json_array_get(flooded, i);
+        uint64_t count = size_min(record_count(item), left);
+
+        add_at_host(report, record, record_text(item, "hostname"), count);
+        left -= count;
+    }
+    if (!host.len)
+        host = flooded ? SPAN("(others in a flood)") : SPAN("(no host)");
+    if (left)
+        add_at_host(report, record, host, left);
 }
 
 void report_count(struct report *report, json_t *record)
 {
-    uint64_t class = record_number(record, "class_uid");
+    uint64_t class = record_number(record, "class_uid"), count = record_count(record);
     struct span host = record_text(record, "dst_endpoint.hostname");
     struct span credential = record_text(record, "unmapped.credential");
     struct span model = record_text(record, "ai_model.name");
+    struct span sandbox = record_sandbox(record);
 
     if (class != OCSF_HTTP && class != OCSF_NETWORK)
         return;
     if (!host.len)
         host = record_text(record, "dst_endpoint.ip");
-    if (!host.len)
-        host = SPAN("(no host)");
-
-    struct tally *at_host = tally_of(report, &report->hosts, host, record_sandbox(record));
-
-    note_time(at_host, record_number(record, "time"));
+    add_at_hosts(report, record, host);
     if (record_number(record, "time") < report->since_ms)
         return;
-    add(&report->all, record);
-    add(at_host, record);
+    add(&report->all, record, count);
     add_to_timeline(report, record);
-    if (record_is_denial(record))
-        add_denial(report, record, host);
+    sandbox = sandbox.len ? span_take(sandbox, span_index(sandbox, '/')) : SPAN("(none)");
+    add(sum_of(report, &report->sandboxes, sandbox, SPAN("")), record, count);
     if (credential.len)
-        add(tally_of(report, &report->credentials, credential, host), record);
-    if (model.len)
-        add(tally_of(report, &report->models, model, SPAN("")), record);
+        add(sum_of(report, &report->credentials, credential, host), record, count);
+    if (model.len && (!record_is_denial(record) || record_member(record, "unmapped.usd")))
+        add(sum_of(report, &report->models, model, SPAN("")), record, count);
 }
 
 void report_free(struct report *report)
 {
+    table_free(&report->sandboxes);
     table_free(&report->hosts);
     table_free(&report->denials);
     table_free(&report->credentials);

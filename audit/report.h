@@ -8,13 +8,14 @@
 #include <jansson.h>
 
 enum {
-    REPORT_SLOTS = 96,
+    REPORT_SLOTS = 120,
     REPORT_MAX_ROWS = 20000, /* of each kind; further names are summed in one row */
 };
 
-struct tally {
+struct sum {
     const char *name;
-    const char *note; /* a hint, a credential's first host, or a host's first sandbox */
+    const char *note;   /* a hint, a credential's first host, or a host's first sandbox */
+    const char *reason; /* of a denial */
     uint64_t allowed, denied, bytes_out, bytes_in;
     uint64_t tokens_in, tokens_out, unpriced;
     double usd;
@@ -24,8 +25,8 @@ struct tally {
 /* Set `since_ms`, and zero the rest. */
 struct report {
     uint64_t since_ms;
-    struct tally all;
-    struct table hosts, denials, credentials, models;
+    struct sum all;
+    struct table sandboxes, hosts, denials, credentials, models;
 
     /* Traffic over time. Slots widen as the log gets longer. */
     uint64_t start_ms, slot_ms;

@@ -12,6 +12,7 @@ enum {
     ROWS_SHOWN = 25,
     CHART_HEIGHT = 120,
     BAR_STEP = 10,
+    AXIS_PARTS = 4,
 };
 
 static const char page_start[] =
@@ -20,26 +21,32 @@ static const char page_start[] =
     "'unsafe-inline'\">\n"
     "<meta name=viewport content='width=device-width, initial-scale=1'>\n"
     "<title>keysluice audit report</title>\n<style>\n"
-    ":root{color-scheme:light dark;--ok:#2b7bba;--no:#d1492e;--line:#8884;--dim:#777}\n"
-    "body{font:15px/1.45 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem}\n"
-    "h1{font-size:1.5rem;margin:0}h2{font-size:1.05rem;margin:1.8rem 0 .4rem}\n"
-    "p{margin:.3rem 0}.dim,th{color:var(--dim);font-weight:400}\n"
-    ".verdict{border-left:4px solid var(--no);background:#8881;padding:.5rem .8rem;margin:1rem 0}\n"
-    ".verdict.good{border-color:#2e9e5b}\n"
-    ".totals,.axis{display:flex;flex-wrap:wrap;gap:1rem;justify-content:space-between}\n"
-    ".totals b{display:block;font-size:1.5rem}\n"
-    "svg{width:100%;height:9rem;border-bottom:1px solid var(--line);display:block}\n"
+    ":root{color-scheme:light dark;--ok:#2b7bba;--no:#d1492e;--line:#8883;--dim:#6a6f76}\n"
+    "@media(prefers-color-scheme:dark){:root{--ok:#5aa7e0;--no:#f0785f;--dim:#a0a6ad}}\n"
+    "body{font:14px/1.45 system-ui,sans-serif;max-width:70rem;margin:1.5rem auto;padding:0 1rem}\n"
+    "h1{font-size:1.4rem;margin:0}h2{font-size:1rem;margin:1.4rem 0 .3rem}\n"
+    "p{margin:.3rem 0;overflow-wrap:anywhere}.dim,th{color:var(--dim);font-weight:400}\n"
+    ".verdict,.totals div{background:#8881;padding:.5rem .8rem;border-radius:4px}\n"
+    ".verdict{border-left:4px solid var(--no);margin:.8rem 0}.good{border-color:#2e9e5b}\n"
+    ".totals{display:flex;flex-wrap:wrap;gap:.8rem}.totals div{flex:1 0 6rem}\n"
+    ".totals b{display:block;font-size:1.4rem;white-space:nowrap}\n"
+    "svg{width:100%;height:7rem;display:block;border:solid var(--line);border-width:1px 0}\n"
+    ".axis{display:flex;font-size:.85em}\n"
+    ".axis span{flex:1;border-left:1px solid var(--line);padding-left:.3rem}\n"
     ".ok{fill:var(--ok);color:var(--ok)}.no{fill:var(--no);color:var(--no)}\n"
-    "table{border-collapse:collapse;width:100%}\n"
-    "td,th{border-bottom:1px solid var(--line);padding:.25rem .6rem .25rem 0;text-align:left}\n"
-    "td{overflow-wrap:anywhere}.n{text-align:right;white-space:nowrap;font-variant-numeric:tabular-"
-    "nums}\n"
+    "main{display:flex;flex-wrap:wrap;column-gap:2.5rem}\n"
+    "section{flex:1 1 32rem;overflow-x:auto}.wide{flex-basis:100%}\n"
+    "table{border-collapse:collapse;width:100%;font-variant-numeric:tabular-nums}\n"
+    "td,th{border-bottom:1px solid var(--line);padding:.2rem 0 .2rem .8rem;text-align:left}\n"
+    "td{overflow-wrap:anywhere;vertical-align:top}td:not(.n){min-width:5rem}\n"
+    "tr>:first-child{padding-left:0}.n{text-align:right;white-space:nowrap}\n"
     "</style>\n<h1>keysluice audit report</h1>\n";
 
 enum cell {
     CELL_END,
     CELL_NAME,
     CELL_NOTE,
+    CELL_REASON,
     CELL_ALLOWED, /* this and the rest are aligned as numbers */
     CELL_DENIED,
     CELL_SENT,
@@ -100,56 +107,81 @@ static void put_time(struct buffer *out, uint64_t ms)
         buffer_add_string(out, text);
 }
 
-static void put_cell(struct buffer *out, const struct tally *tally, enum cell cell)
+static void put_duration(struct buffer *out, uint64_t seconds)
+{
+    static const struct {
+        uint64_t seconds;
+        const char *name;
+    } units[] = {{86400, "day"}, {3600, "hour"}, {60, "minute"}, {1, "second"}};
+    size_t unit = 0;
+
+    while (seconds % units[unit].seconds)
+        unit++;
+    buffer_printf(out, "%" PRIu64 " %s%s", seconds / units[unit].seconds, units[unit].name,
+                  seconds == units[unit].seconds ? "" : "s");
+}
+
+static void put_cell(struct buffer *out, const struct sum *sum, enum cell cell)
 {
     switch (cell) {
     case CELL_NAME:
     case CELL_NOTE:
-        put_text(out, cell == CELL_NAME ? tally->name : tally->note);
+        put_text(out, cell == CELL_NAME ? sum->name : sum->note);
+        break;
+    case CELL_REASON:
+        put_text(out, sum->reason);
         break;
     case CELL_ALLOWED:
     case CELL_DENIED:
-        put_count(out, cell == CELL_ALLOWED ? tally->allowed : tally->denied);
+        put_count(out, cell == CELL_ALLOWED ? sum->allowed : sum->denied);
         break;
     case CELL_SENT:
     case CELL_RECEIVED:
-        put_size(out, cell == CELL_SENT ? tally->bytes_out : tally->bytes_in);
+        put_size(out, cell == CELL_SENT ? sum->bytes_out : sum->bytes_in);
         break;
     case CELL_TOKENS_IN:
     case CELL_TOKENS_OUT:
-        put_count(out, cell == CELL_TOKENS_IN ? tally->tokens_in : tally->tokens_out);
+        put_count(out, cell == CELL_TOKENS_IN ? sum->tokens_in : sum->tokens_out);
         break;
     case CELL_USD:
-        if (tally->unpriced && tally->usd <= 0)
+        if (sum->unpriced && sum->usd <= 0)
             buffer_add(out, SPAN("unknown"));
         else
-            buffer_printf(out, "%s$%.*f", tally->unpriced ? "&ge; " : "",
-                          tally->usd > 0 && tally->usd < 0.1 ? 4 : 2, tally->usd);
+            buffer_printf(out, "%s$%.*f", sum->unpriced ? "&ge; " : "",
+                          sum->usd > 0 && sum->usd < 0.1 ? 4 : 2, sum->usd);
         break;
     case CELL_FIRST:
     case CELL_LAST:
-        put_time(out, cell == CELL_FIRST ? tally->first_ms : tally->last_ms);
+        put_time(out, cell == CELL_FIRST ? sum->first_ms : sum->last_ms);
         break;
     case CELL_END:
         break;
     }
 }
 
-static int descending(uint64_t a, uint64_t b, const struct tally *x, const struct tally *y)
+static int descending(uint64_t a, uint64_t b, const struct sum *x, const struct sum *y)
 {
     return a != b ? (a < b) - (a > b) : strcmp(x->name, y->name);
 }
 
 static int busiest_first(const void *a, const void *b)
 {
-    const struct tally *x = a, *y = b;
+    const struct sum *x = a, *y = b;
 
     return descending(x->allowed + x->denied, y->allowed + y->denied, x, y);
 }
 
+static int dearest_first(const void *a, const void *b)
+{
+    const struct sum *x = a, *y = b;
+    int order = (x->usd < y->usd) - (x->usd > y->usd);
+
+    return order ? order : busiest_first(a, b);
+}
+
 static int newest_first(const void *a, const void *b)
 {
-    const struct tally *x = a, *y = b;
+    const struct sum *x = a, *y = b;
 
     return descending(x->first_ms, y->first_ms, x, y);
 }
@@ -160,15 +192,16 @@ static void put_table(struct buffer *out, const char *title, const struct table 
                       int (*order)(const void *, const void *), uint64_t first_since_ms,
                       const struct column *columns)
 {
-    struct tally *rows = xcalloc(table->count, sizeof *rows);
-    const struct tally *tally;
+    struct sum *rows = xcalloc(table->count, sizeof *rows);
+    const struct sum *sum;
     size_t count = 0;
 
-    for (size_t at = 0; (tally = table_next(table, &at));)
-        if (tally->allowed + tally->denied && tally->first_ms >= first_since_ms)
-            rows[count++] = *tally;
+    for (size_t at = 0; (sum = table_next(table, &at));)
+        if (sum->allowed + sum->denied && sum->first_ms >= first_since_ms)
+            rows[count++] = *sum;
     qsort(rows, count, sizeof *rows, order);
-    buffer_printf(out, "<h2>%s</h2>\n%s", title,
+    buffer_printf(out, "<section%s><h2>%s</h2>\n%s",
+                  columns[1].cell == CELL_REASON ? " class=wide" : "", title,
                   count ? "<table><tr>" : "<p class=dim>None.</p>\n");
     for (const struct column *column = columns; count && column->cell; column++)
         buffer_printf(out, "<th%s>%s", column->cell >= CELL_ALLOWED ? " class=n" : "",
@@ -176,13 +209,17 @@ static void put_table(struct buffer *out, const char *title, const struct table 
     for (size_t i = 0; i < size_min(count, ROWS_SHOWN); i++) {
         buffer_add(out, SPAN("\n<tr>"));
         for (const struct column *column = columns; column->cell; column++) {
-            buffer_add_string(out, column->cell >= CELL_ALLOWED ? "<td class=n>" : "<td>");
+            buffer_add_string(out, column->cell == CELL_DENIED && rows[i].denied
+                                       ? "<td class='n no'>"
+                                   : column->cell >= CELL_ALLOWED ? "<td class=n>"
+                                                                  : "<td>");
             put_cell(out, &rows[i], column->cell);
         }
     }
     buffer_add_string(out, count ? "\n</table>\n" : "");
     if (count > ROWS_SHOWN)
         buffer_printf(out, "<p class=dim>And %zu more.</p>\n", count - ROWS_SHOWN);
+    buffer_add(out, SPAN("</section>\n"));
     free(rows);
 }
 
@@ -216,7 +253,7 @@ static void put_verdict(struct buffer *out, const struct verify_report *verified
     buffer_add(out, SPAN("</div>\n"));
 }
 
-static void put_totals(struct buffer *out, const struct tally *all)
+static void put_totals(struct buffer *out, const struct sum *all)
 {
     static const struct column totals[] = {{CELL_ALLOWED, "allowed"},
                                            {CELL_DENIED, "denied"},
@@ -249,12 +286,16 @@ static void put_chart(struct buffer *out, const struct report *report)
         buffer_add(out, SPAN("None.</p>\n"));
         return;
     }
-    buffer_printf(
-        out,
-        "<span class=ok>Allowed</span> and <span class=no>denied</span>. A bar is %" PRIu64
-        " s, and the tallest is %" PRIu64 ".</p>\n<svg viewBox='0 0 %zu %d' "
-        "preserveAspectRatio=none role=img aria-label='Requests over time'>\n",
-        report->slot_ms / 1000, peak, used * BAR_STEP, CHART_HEIGHT);
+    used += (AXIS_PARTS - used % AXIS_PARTS) % AXIS_PARTS;
+    buffer_add(out, SPAN("Requests and connections, <span class=ok>allowed</span> and "
+                         "<span class=no>denied</span>. A bar is "));
+    put_duration(out, report->slot_ms / 1000);
+    buffer_add(out, SPAN(", and the top line is "));
+    put_count(out, peak);
+    buffer_printf(out,
+                  ".</p>\n<svg viewBox='0 0 %zu %d' preserveAspectRatio=none role=img "
+                  "aria-label='Requests over time'>\n",
+                  used * BAR_STEP, CHART_HEIGHT);
     for (size_t i = 0; i < used; i++) {
         double top = CHART_HEIGHT;
 
@@ -270,21 +311,27 @@ static void put_chart(struct buffer *out, const struct report *report)
                               denied ? "no" : "ok", i * BAR_STEP, top, BAR_STEP - 2, height, count);
         }
     }
-    buffer_add(out, SPAN("</svg>\n<div class='axis dim'><span>"));
-    put_time(out, report->start_ms);
-    buffer_add(out, SPAN("</span><span>"));
-    put_time(out, report->start_ms + used * report->slot_ms);
-    buffer_add(out, SPAN("</span></div>\n"));
+    buffer_add(out, SPAN("</svg>\n<div class='axis dim'>"));
+    for (size_t i = 0; i < used; i += used / AXIS_PARTS) {
+        buffer_add(out, SPAN("<span>"));
+        put_time(out, report->start_ms + i * report->slot_ms);
+        buffer_add(out, SPAN("</span>"));
+    }
+    buffer_add(out, SPAN("</div>\n"));
 }
 
 void report_write_page(const struct report *report, const char *scope,
                        const struct verify_report *verified, const char *unchecked,
                        struct buffer *out)
 {
+    static const struct column sandboxes[] = {{CELL_NAME, "Sandbox"},  {CELL_ALLOWED, "Allowed"},
+                                              {CELL_DENIED, "Denied"}, {CELL_SENT, "Sent"},
+                                              {CELL_USD, "Cost"},      {0}};
     static const struct column hosts[] = {{CELL_NAME, "Host"},         {CELL_ALLOWED, "Allowed"},
                                           {CELL_DENIED, "Denied"},     {CELL_SENT, "Sent"},
                                           {CELL_RECEIVED, "Received"}, {0}};
-    static const struct column denials[] = {{CELL_NAME, "Host and reason"},
+    static const struct column denials[] = {{CELL_NAME, "Host"},
+                                            {CELL_REASON, "Reason"},
                                             {CELL_NOTE, "A rule that would allow the first"},
                                             {CELL_DENIED, "Times"},
                                             {CELL_LAST, "Last"},
@@ -300,9 +347,8 @@ void report_write_page(const struct report *report, const char *scope,
                                            {CELL_TOKENS_OUT, "Output tokens"},
                                            {CELL_USD, "Cost"},
                                            {0}};
-    static const struct column newcomers[] = {{CELL_NAME, "Host"},        {CELL_NOTE, "By"},
-                                              {CELL_ALLOWED, "Allowed"},  {CELL_DENIED, "Denied"},
-                                              {CELL_FIRST, "First seen"}, {0}};
+    static const struct column newcomers[] = {
+        {CELL_NAME, "Host"}, {CELL_NOTE, "By"}, {CELL_FIRST, "First seen"}, {0}};
 
     buffer_add_string(out, page_start);
     buffer_add(out, SPAN("<p class=dim>"));
@@ -311,10 +357,12 @@ void report_write_page(const struct report *report, const char *scope,
     put_verdict(out, verified, unchecked);
     put_totals(out, &report->all);
     put_chart(out, report);
-    put_table(out, "Hosts", &report->hosts, busiest_first, 0, hosts);
+    buffer_add(out, SPAN("<main>\n"));
+    put_table(out, "Sandboxes", &report->sandboxes, busiest_first, 0, sandboxes);
+    put_table(out, "Spend", &report->models, dearest_first, 0, models);
     put_table(out, "Denials", &report->denials, busiest_first, 0, denials);
-    put_table(out, "Credentials", &report->credentials, busiest_first, 0, credentials);
-    put_table(out, "Spend", &report->models, busiest_first, 0, models);
+    put_table(out, "Hosts", &report->hosts, busiest_first, 0, hosts);
     put_table(out, "First-seen hosts", &report->hosts, newest_first, report->since_ms, newcomers);
-    buffer_add(out, SPAN("</html>\n"));
+    put_table(out, "Credentials", &report->credentials, busiest_first, 0, credentials);
+    buffer_add(out, SPAN("</main></html>\n"));
 }

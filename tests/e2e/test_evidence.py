@@ -3,6 +3,8 @@
 import json
 from html.parser import HTMLParser
 
+from test_approvals import answer
+
 DOCS, API = "https://docs.example.test", "https://api.example.test"
 
 
@@ -75,6 +77,44 @@ def test_replay_says_what_would_change_and_where_it_cannot_tell(origin, sandbox,
         f"GET {API}/own": (1, "deny", "foreign-credential", "unknown")}
 
 
+ASKING = {"use": "billing", "unlisted": "ask",
+          "ask": ["PUT api.example.test", "tcp://db.example.test:5432"]}
+
+
+def ask_and_answer(home, box, *exchanges):
+    process = box.spawn("sh", "-c", fetch_all(*(words for words, _ in exchanges)) + "; true")
+    for _, how in exchanges:
+        answer(home, how)
+    assert process.wait() == 0
+
+
+def test_suggestions_leave_out_what_a_person_or_an_ask_rule_refused(origin, sandbox, home):
+    ask_and_answer(home, sandbox(policy=ASKING, suggest="none.yaml"), (f"{DOCS}/no", "--deny"))
+    sandbox(policy=ASKING, suggest="new.yaml", no_ask=True).sh(fetch_all(
+        f"{DOCS}/unasked", f"-X PUT {API}/merge"))
+
+    assert (home.work / "new.yaml").read_text().splitlines()[3:] == [f"  - GET {DOCS}/unasked"]
+    home.run("policy", "explain", "--policy", "none.yaml", "GET", f"{DOCS}/no", status=1)
+
+
+def test_replay_compares_asking_with_asking_whatever_the_answer(origin, listen, sandbox, home):
+    origin.on("*", "ok")
+    for port in (5432, 7000):
+        listen(port, lambda wire: wire.send(b"ready"))
+    requests = [f"-X PUT {API}/merge", f"{DOCS}/new", "telnet://db.example.test:5432",
+                "telnet://db.example.test:7000"]
+    ask_and_answer(home, sandbox(policy=ASKING),
+                   *((words, how) for words in requests for how in ("--once", "--deny")))
+
+    same = home.run("policy", "replay", *home.policy_flags(ASKING)).stdout
+    other = home.run("policy", "replay", "--use", "billing", status=1).stdout
+
+    assert same.startswith("Of 8 logged, 0 would be decided differently, and for 0 the log")
+    assert f"PUT {API}/merge: ask (with billing) -> allow (with billing)" in other
+    assert f"2  GET {DOCS}/new: ask -> deny (host-not-allowed)" in other
+    assert "Of 8 logged, 8 would" in other
+
+
 class Page(HTMLParser):
     """Its tags, and each table's rows by the heading above it."""
 
@@ -111,11 +151,36 @@ def test_report_sums_the_log_and_keeps_its_text_as_text(origin, sandbox, home):
         ["api.example.test", "2", "0"], ["docs.example.test", "0", "1"],
         ["paste.example.test", "0", "1"]]
     assert page.tables["Denials"][2][:3] == [
-        "paste.example.test: host-not-allowed", "paste.example.test", "1"]
+        "paste.example.test", "host-not-allowed", "paste.example.test"]
     assert page.tables["Credentials"][1][:3] == ["billing", "api.example.test", "2"]
     assert len(page.tables["First-seen hosts"]) == 4
     assert "<img>\\x1b" in hostile.text
     assert not {"script", "img", "link", "a"} & (page.tags | hostile.tags)
+
+
+def test_report_shows_spend_and_the_hosts_of_a_flood(origin, serve, home):
+    home.secret("models", host="api.example.test", api="openai")
+    home.configure(prices=str(home.write("prices.json", {
+        "priced": {"input_cost_per_token": 0.001, "output_cost_per_token": 0.01}})))
+    origin.on("*", {"usage": {"prompt_tokens": 1000, "completion_tokens": 25}})
+    daemon = serve(use="models")
+    client = daemon.client("absolute")
+    for model in ("other", "other", "other", "priced", "priced"):
+        client.post(f"{API}/v1/chat/completions", json.dumps({"model": model}))
+    connections = [client.connect(f"http://{name}.example.test") for name in "ab"]
+    for number in range(1500):
+        connections[number % 2].get("/")
+    daemon.process.stop()
+
+    page = Page(home.run("audit", "report", "-").stdout)
+
+    assert page.tables["Spend"][1:] == [["priced", "2", "2,000", "50", "$2.50"],
+                                        ["other", "3", "3,000", "75", "unknown"]]
+    assert page.tables["Sandboxes"][1][:3] + page.tables["Sandboxes"][1][4:] == [
+        "default", "5", "1,500", "\u2265 $2.50"]
+    assert home.records(**{"metadata.event_code": "repeated", "host": None})
+    assert [(row[0], row[3]) for row in page.tables["Denials"][1:]] == [
+        ("a.example.test", "750"), ("b.example.test", "750")]
 
 
 def test_report_says_when_the_log_was_changed(origin, sandbox, home):
