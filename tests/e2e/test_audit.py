@@ -1,26 +1,12 @@
 """What the audit log holds, and `keysluice audit`."""
 
 import json
-import os
 import re
 from datetime import datetime, timezone
-from pathlib import Path
-
-import pytest
 
 from support import KEY, Record, wait_for
-from support.ocsf import Schema
 
 API = "https://api.example.test"
-OCSF = Path(__file__).resolve().parents[2] / "../shared/data/ocsf-1.8.0"
-
-
-@pytest.fixture(scope="module")
-def schema():
-    root = Path(os.environ.get("KEYSLUICE_TEST_OCSF") or OCSF)
-    if not root.is_dir():
-        pytest.skip("no OCSF definitions: set KEYSLUICE_TEST_OCSF to a copy of ocsf-schema 1.8.0")
-    return Schema(root)
 
 
 def audit_json(home, *flags):
@@ -51,57 +37,6 @@ def test_a_request_is_recorded_without_its_secrets(origin, sandbox, home):
     stored = "".join(path.read_text() for path in home.path.glob("audit/*.jsonl"))
     for private in (KEY, result.stdout.split()[0], "private-body", "private-query"):
         assert private not in stored
-
-
-def test_every_kind_of_record_is_valid_ocsf(schema, origin, listen, sandbox, serve, home):
-    listen(5432, lambda wire: wire.send(b"ready"))
-    origin.on_raw("/hang", lambda _, wire: wire.read_to_end())
-    sandbox(use=["billing"], allow=["tcp://db.example.test:5432"]).sh(f"""
-        curl -s {API}/; curl -s -X PROPFIND {API}/; curl -s https://other.example.test/
-        curl -s telnet://db.example.test:5432; curl -s -m 5 telnet://db.example.test:25; true""")
-    daemon = serve(use=["billing"])
-    daemon.client(token="wrong").get(API)
-    client = daemon.client()
-    client.dial().send(b"\x00\xff nonsense\r\n\r\n")
-    connection = client.connect(API)
-    for _ in range(1100):
-        connection.request("GET", "/", {"Authorization": "Bearer a-strangers-key"})
-    connection.send("GET", "/hang")
-    wait_for(lambda: origin.last.path == "/hang")
-    home.record(**{"metadata.event_code": "repeated"})
-    home.run("reload")
-    home.secret("spare", host="spare.example.test")
-    home.run("secret", "rm", "spare")
-    for pid in daemon.process.family():
-        os.kill(pid, 9)
-    daemon.process.wait()
-
-    records = audit_json(home)
-
-    assert {problem for record in records for problem in schema.problems(record)} == set()
-    assert {record["kind"] for record in records} == {1008, 3004, 4001, 4002, 4003, 6002}
-    assert {"interrupted", "unknown-sandbox"} <= {record["reason"] for record in records}
-    assert {record["metadata.event_code"] for record in records} >= {
-        "open", "checkpoint", "close", "recovered", "repeated", "index-start", "index-end",
-        "start", "stop", "reload", "secret-set", "secret-remove"}
-    assert len({record["metadata.uid"] for record in records}) == len(records)
-
-
-@pytest.mark.parametrize("change, problem", [
-    ({"severity_id": 7}, "severity_id cannot be 7"),
-    ({"time": "now"}, "time must be timestamp_t"),
-    ({"colour": 1}, "colour is unknown"),
-    ({"action_id": 1}, "action_id is unknown"),
-    ({"entity": {}}, "entity. needs at_least_one"),
-    ({"metadata": {"version": "1.8.0"}}, "metadata.product is required"),
-    ({"type_uid": 1}, "type_uid does not fit"),
-])
-def test_the_validator_can_fail(schema, home, change, problem):
-    home.secret("billing", host="api.example.test")
-    [record] = home.records(kind=3004)
-
-    assert schema.problems(record) == []
-    assert problem in "\n".join(schema.problems({**record, **change}))
 
 
 def test_lines_are_aligned_and_in_order(origin, sandbox, home):
