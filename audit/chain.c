@@ -3,10 +3,12 @@
 #include "audit/lines.h"
 #include "audit/members.h"
 #include "base/clock.h"
+#include "base/format.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sodium.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -30,12 +32,13 @@ void chain_free(struct chain *chain)
 }
 
 /* Takes the chain's state from the last record that `lines` gives. */
-static bool follow_to_end(struct chain *chain, struct lines *lines)
+static bool follow_to_end(struct chain *chain, struct lines *lines, uint64_t *version)
 {
     bool found = false;
     struct sealed_line parsed;
 
     for (struct span line; lines_next(lines, &line);) {
+        *version = size_max(*version, seal_log_version(line));
         if (!seal_parse(line, &parsed))
             continue;
         chain->next = parsed.sequence + 1;
@@ -47,10 +50,26 @@ static bool follow_to_end(struct chain *chain, struct lines *lines)
     return found;
 }
 
+/* A segment is of its first record's version, but the index, which all share, of its last one's. */
+static bool check_version(const struct chain *chain, uint64_t at_end, struct error *err)
+{
+    struct lines lines = {.fd = chain->fd};
+    struct store_name name = segment_name(&chain->segment);
+    char *path = xformat("%s/%s", chain->store->path, name.text);
+    struct span first;
+    uint64_t at_start = lines_next(&lines, &first) ? seal_log_version(first) : 0;
+    bool known = format_check(path, "log", size_max(at_start, at_end), SEAL_LOG_VERSION, err);
+
+    lines_free(&lines);
+    free(path);
+    return known;
+}
+
 bool chain_resume(struct chain *chain, struct error *err)
 {
     struct store_name name = segment_name(&chain->segment);
     struct lines lines;
+    uint64_t version = 0;
     struct stat status;
 
     chain->fd = store_file(chain->store, name.text, O_RDWR | O_APPEND | O_CREAT, err);
@@ -61,9 +80,11 @@ bool chain_resume(struct chain *chain, struct error *err)
     chain->next = chain->segment.first;
     for (uint64_t size = (uint64_t)status.st_size, tail = FIRST_TAIL;; tail *= 8) {
         lines = (struct lines){.fd = chain->fd, .offset = size > tail ? size - tail : 0};
-        if (follow_to_end(chain, &lines) || lines.error || size <= tail)
+        if (follow_to_end(chain, &lines, &version) || lines.error || size <= tail)
             break;
     }
+    if (!check_version(chain, version, err))
+        return false;
     errno = lines.error;
     if (lines.error || (lines.torn && ftruncate(chain->fd, (off_t)lines.offset) != 0))
         return fail_on_segment(chain, "repair", err);

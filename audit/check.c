@@ -148,7 +148,15 @@ static void check_line(struct check *check, struct span text)
 {
     struct sealed_line line;
     bool ours = seal_parse(text, &line) && span_eq(line.chain, span_of(check->chain));
+    uint64_t version = !ours || line.is_signed ? seal_log_version(text) : 0;
 
+    if (version > SEAL_LOG_VERSION) {
+        check_report(check, FINDING_NEWER, check->next,
+                     "it has log format version %" PRIu64 ", which is newer than this keysluice "
+                     "reads (version %d); upgrade keysluice to verify it",
+                     version, SEAL_LOG_VERSION);
+        return;
+    }
     if (check->out_of_order) {
         if (ours)
             seek_wanted(check, &line);

@@ -4,6 +4,7 @@
 #include "audit/lines.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/list.h"
 #include "base/say.h"
 #include "base/table.h"
@@ -15,9 +16,11 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#define MAGIC SPAN("keysluice-sink-1\n")
+#define FORMAT_NAME "keysluice-sink-"
+#define MAGIC SPAN(FORMAT_NAME "1\n")
 
 enum {
+    FORMAT_VERSION = 1,
     /* A directory's time is coarse: a listing this soon after a change may have missed another. */
     SETTLE_MS = 1100,
 };
@@ -121,18 +124,21 @@ bool cursor_save(struct cursor *cursor, struct error *err)
     return !cursor->unsaved;
 }
 
-static void load(struct cursor *cursor)
+static bool load(struct cursor *cursor, struct error *err)
 {
     struct buffer stored = {0};
     bool found = file_read(cursor->path, &stored, &(struct error){0});
+    uint64_t version = format_version(buffer_span(&stored), FORMAT_NAME);
+    bool known = format_check(cursor->path, "sink", version, FORMAT_VERSION, err);
 
-    if (found ? !decode(cursor, buffer_span(&stored)) : errno != ENOENT) {
+    if (known && (found ? !decode(cursor, buffer_span(&stored)) : errno != ENOENT)) {
         say_warning("%s is damaged, so that sink starts again at the oldest record", cursor->path);
         free_rows(cursor);
     }
     buffer_free(&stored);
     cursor->unsaved = false;
     add_row(cursor, INDEX_CHAIN, (struct place){0});
+    return known;
 }
 
 static bool lock(struct cursor *cursor, struct error *err)
@@ -159,11 +165,11 @@ struct cursor *cursor_open(const char *directory, const char *name, cursor_gap_f
                               .context = context};
     list_init(&cursor->open);
     err->kind = ERROR_NONE;
-    if (!store_open(&cursor->store, directory, false, err) || !lock(cursor, err)) {
+    if (!store_open(&cursor->store, directory, false, err) || !lock(cursor, err) ||
+        !load(cursor, err)) {
         cursor_close(cursor);
         return NULL;
     }
-    load(cursor);
     return cursor;
 }
 

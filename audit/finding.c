@@ -6,15 +6,11 @@
 const char *finding_name(enum finding_kind kind)
 {
     static const char *const names[] = {
-        [FINDING_NONE] = "none",
-        [FINDING_CHANGED] = "changed",
-        [FINDING_MISSING] = "missing",
-        [FINDING_REORDERED] = "reordered",
-        [FINDING_CUT] = "cut",
-        [FINDING_FOREIGN] = "foreign",
-        [FINDING_RETENTION] = "retention",
-        [FINDING_UNSEALED] = "unsealed",
-        [FINDING_RECOVERED] = "recovered",
+        [FINDING_NONE] = "none",         [FINDING_CHANGED] = "changed",
+        [FINDING_MISSING] = "missing",   [FINDING_REORDERED] = "reordered",
+        [FINDING_CUT] = "cut",           [FINDING_FOREIGN] = "foreign",
+        [FINDING_NEWER] = "newer",       [FINDING_RETENTION] = "retention",
+        [FINDING_UNSEALED] = "unsealed", [FINDING_RECOVERED] = "recovered",
     };
 
     return names[kind];

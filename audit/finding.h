@@ -10,6 +10,7 @@ enum finding_kind {
     FINDING_REORDERED,
     FINDING_CUT,
     FINDING_FOREIGN,
+    FINDING_NEWER,
     /* A sound log can have the rest. */
     FINDING_RETENTION,
     FINDING_UNSEALED,

@@ -104,6 +104,16 @@ static bool start_chain(struct audit_log *log, struct error *err)
     return started;
 }
 
+/* Before anything is written, since a newer keysluice may have taken the log over. */
+static bool can_use_index(struct audit_log *log, struct error *err)
+{
+    struct index index;
+    bool usable = index_open(&index, &log->store, log->chain.sealer, err);
+
+    index_close(&index);
+    return usable;
+}
+
 struct audit_log *audit_log_open(const struct audit_options *options, struct error *err)
 {
     struct audit_log *log = xmalloc(sizeof *log);
@@ -117,7 +127,7 @@ struct audit_log *audit_log_open(const struct audit_options *options, struct err
     };
     list_init(&log->feeds);
     audit_log_retain(log, options->retain_bytes, options->retain_ms);
-    if (store_open(&log->store, options->dir, true, err)) {
+    if (store_open(&log->store, options->dir, true, err) && can_use_index(log, err)) {
         /* What an orphan holds stays on disk, so it need not keep a new chain from starting. */
         if (!recover_orphans(&log->store, log->chain.sealer, 0, &trouble))
             say_warning("%s", trouble.message);

@@ -183,6 +183,18 @@ bool seal_parse(struct span line, struct sealed_line *parsed)
     return names_key == parsed->is_signed;
 }
 
+/* Text within a record has its quotes escaped, so it cannot pass for the member. */
+uint64_t seal_log_version(struct span line)
+{
+    const struct span name = SPAN("\"log_version\":\"");
+    struct span rest = span_skip(line, span_find(line, name)), digits;
+    uint64_t version;
+
+    return take_member(&rest, name, '"', &digits) && span_to_number(digits, UINT32_MAX, &version)
+               ? version
+               : 0;
+}
+
 bool seal_follows(struct sealer *sealer, const struct sealed_line *line,
                   const struct seal_hash *prev)
 {

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 
 enum {
+    SEAL_LOG_VERSION = 1,
     SEAL_HASH_BYTES = 32,
     SEAL_KEY_BYTES = 32,
     SEAL_SIGNATURE_BYTES = 64,
@@ -44,6 +45,9 @@ void seal_line(struct sealer *sealer, struct buffer *out, size_t start, struct s
 
 /* Reads a line without its line feed. Checks the shape of its two ends only. */
 bool seal_parse(struct span line, struct sealed_line *parsed);
+
+/* The log_version of a signed record, whatever else has changed in its shape; or 0. */
+uint64_t seal_log_version(struct span line);
 
 bool seal_follows(struct sealer *sealer, const struct sealed_line *line,
                   const struct seal_hash *prev);

@@ -2,11 +2,13 @@
 
 #include "audit/frame.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/wire.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -14,6 +16,7 @@
 #define VERSION_LINE FORMAT_NAME "1\n"
 
 enum {
+    FORMAT_VERSION = 1,
     FIRST_FRAME = sizeof VERSION_LINE - 1,
     CHUNK_SIZE = 2 * FRAME_LIMIT,
 };
@@ -189,11 +192,12 @@ bool spool_remove(struct spool *spool, struct error *err)
 /* A file that lost its start to a power failure is merely damaged. */
 static bool check_version(const struct spool *spool, struct span start, struct error *err)
 {
-    if (start.len < FIRST_FRAME || !span_starts(start, SPAN(FORMAT_NAME)) ||
-        span_starts(start, SPAN(VERSION_LINE)))
-        return true;
-    return fail(err, "a newer keysluice wrote its journals in %s/live; run that one to finish it",
-                spool->store->path);
+    char *path = xformat("%s/live", spool->store->path);
+    bool known =
+        format_check(path, "journal", format_version(start, FORMAT_NAME), FORMAT_VERSION, err);
+
+    free(path);
+    return known;
 }
 
 static bool read_bookmark(struct spool *spool, struct buffer *content, struct error *err)
@@ -228,7 +232,7 @@ static bool read_bookmark(struct spool *spool, struct buffer *content, struct er
 
 bool spool_resume(struct spool *spool, struct buffer *begins, struct error *err)
 {
-    char start[FIRST_FRAME];
+    char start[2 * FIRST_FRAME];
 
     spool->offset = FIRST_FRAME;
     if (!read_bookmark(spool, begins, err))

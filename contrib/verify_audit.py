@@ -31,6 +31,7 @@ def records(chain: str, pattern: str) -> Iterator[dict[str, Any]]:
         now = {**record["unmapped"], **record["metadata"], "about": record.get("log_name")}
         if seal or signature or not last or chain == "index" or now.get("event_code") == "close":
             need(seal and signature, f"{at}: unsigned")
+            need(now["log_version"] == "1", f"{at}: a newer format")
             KEY.verify(bytes.fromhex(signature), b"keysluice-audit-1\n" + bytes.fromhex(digest))
         last = last or {"hash": now["prev"], "sequence": now["sequence"] - 1}
         need(hashlib.sha256(bytes.fromhex(last["hash"]) + body.encode()).hexdigest() == digest and

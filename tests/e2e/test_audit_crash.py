@@ -59,6 +59,22 @@ def test_the_next_command_finishes_a_killed_chain(origin, serve, home):
     assert list(home.path.glob("audit/live/*")) == []
 
 
+def test_a_newer_journal_waits_for_its_keysluice(origin, serve, home):
+    daemon = serve(use=["billing"])
+    hang(origin, daemon.client())
+    kill(daemon.process.family())
+    daemon.process.wait()
+    [journal] = home.path.glob("audit/live/*.journal")
+    ours = journal.read_bytes()
+    newer = ours.replace(b" 1\n", b" 12\n", 1)
+    journal.write_bytes(newer)
+
+    assert "journal format version 12" in home.run("audit").stderr
+    assert journal.read_bytes() == newer and findings(home) == ["unsealed"]
+    journal.write_bytes(ours)
+    assert "/hang  interrupted" in home.run("audit").stdout
+
+
 def test_a_torn_index_does_not_stop_a_start(home):
     home.secret("one", host="api.example.test")
     with (home.path / "audit/index.jsonl").open("a") as index:

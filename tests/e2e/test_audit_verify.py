@@ -184,6 +184,20 @@ def test_a_chain_cannot_be_ended_without_the_key(log):
     assert log.problems() == [("changed", "record 3 was changed")]
 
 
+def test_a_newer_log_is_named_and_left_alone(log, home):
+    edit(log.index, lambda old: replaced(old, 3, b'"log_version":"1"', b'"log_version":"2"'))
+    with log.index.open("a") as index:
+        index.write('{"time":17')
+    before = {path: path.read_bytes() for path in log.path.glob("*.jsonl")}
+
+    kind, message = log.problems()[0]
+    refusal = home.run("run", "--", "true", status=125).stderr
+
+    assert kind == "newer" and "log format version 2" in message
+    assert "index.jsonl has log format version 2" in refusal
+    assert {path: path.read_bytes() for path in log.path.glob("*.jsonl")} == before
+
+
 def test_a_checkpoint_shows_a_log_that_was_put_back(log, home):
     shutil.copytree(log.path, home.work / "earlier")
     home.secret("later", host="api.example.test")

@@ -181,6 +181,21 @@ def test_damaged_position_starts_again(origin, home, serve):
     assert_has_whole_log(home, collector.records)
 
 
+def test_newer_position_is_named_and_left_alone(origin, home, serve):
+    collector = Collector("splunk", origin, home)
+    serve().process.stop()
+    position = home.path / "audit/sinks/splunk:siem.example.test"
+    newer = position.read_bytes().replace(b"-1\n", b"-2\n", 1)
+    position.write_bytes(newer)
+    collector.requests.clear()
+
+    daemon = serve()
+    daemon.process.wait_for_log("sink format version 2")
+    daemon.process.stop()
+
+    assert position.read_bytes() == newer and not collector.requests
+
+
 def test_what_retention_took_from_a_sink_is_logged(origin, home, serve):
     collector = Collector("splunk", origin, home)
     collector.trouble = Reply(status=503)
