@@ -32,13 +32,25 @@ void h1_on_consumed(struct stream *stream, size_t n)
         conn_resume(h1->conn);
 }
 
+/* HTTP/2 has no phrases. Without one, botocore takes a 100 for the final answer, and h2load sees
+ * no status. These are the names of the classes, from RFC 9110 section 15. */
+static struct span phrase_for(unsigned status)
+{
+    return status == 100   ? SPAN("Continue")
+           : status == 200 ? SPAN("OK")
+           : status < 200  ? SPAN("Informational")
+           : status < 300  ? SPAN("Successful")
+           : status < 400  ? SPAN("Redirection")
+           : status < 500  ? SPAN("Client Error")
+                           : SPAN("Server Error");
+}
+
 void h1_write_status(struct buffer *out, const struct head *head)
 {
     buffer_add(out, SPAN("HTTP/1.1 "));
     buffer_add_number(out, head->status);
     buffer_add_byte(out, ' ');
-    /* HTTP/2 has no phrases, and botocore takes a 100 without one for the final answer. */
-    buffer_add(out, head->status == 100 && !head->phrase.len ? SPAN("Continue") : head->phrase);
+    buffer_add(out, head->phrase.len ? head->phrase : phrase_for(head->status));
     buffer_add(out, SPAN("\r\n"));
 }
 
