@@ -31,7 +31,10 @@ enum limit_unit {
     X(pool_idle_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                          \
     X(pool_size, LIMIT_COUNT, "256", "0", "65536")                                                 \
     X(connections, LIMIT_COUNT, "10000", "1", "1000000")                                           \
+    X(handshakes, LIMIT_COUNT, "4096", "1", "1000000")                                             \
     X(streams, LIMIT_COUNT, "256", "1", "65536")                                                   \
+    X(open_streams, LIMIT_COUNT, "10000", "1", "1000000")                                          \
+    X(lookups, LIMIT_COUNT, "2048", "1", "16384")                                                  \
     X(names, LIMIT_COUNT, "8192", "1", "1000000")                                                  \
     X(queries, LIMIT_COUNT, "10000", "1", "1000000")                                               \
     X(leaves, LIMIT_COUNT, "4096", "1", "1000000")                                                 \

@@ -29,14 +29,13 @@ static void set_excess(struct client *client, bool is_excess)
 static enum reason admit(struct client *client)
 {
     const struct sandbox *sandbox = client->sandbox;
-    size_t share = worker_share(client->worker, client->worker->client_count);
-    size_t most = size_min(client->service.limits->connections, share);
 
     set_excess(client, false);
-    if (sandbox->client_count - sandbox->excess_count <= most)
+    if (sandbox->client_count - sandbox->excess_count <= client->service.limits->connections &&
+        worker_has_room(client->worker, sandbox, CLIENT_FACTOR))
         return REASON_OK;
     set_excess(client, true);
-    if (sandbox->excess_count > size_min(MAX_EXCESS, share / 8))
+    if (sandbox->excess_count > size_min(MAX_EXCESS, worker_free_descriptors(client->worker) / 8))
         cut(client);
     return REASON_OVERLOADED;
 }
@@ -57,6 +56,9 @@ static void move_to(struct client *client, struct sandbox *sandbox)
     client->sandbox = sandbox ? sandbox_hold(sandbox) : NULL;
     ++*count_of(client);
     list_append(sandbox ? &sandbox->clients : &client->worker->strangers, &client->link);
+    /* A gateway's connection uses the time of the last sandbox that made a request on it. */
+    if (sandbox)
+        conn_set_share(client->carrier ? client->carrier->conn : client->conn, sandbox->share);
     sandbox_release(old);
 }
 
@@ -94,6 +96,7 @@ struct client *client_new(struct worker *worker, int fd, const struct ip *source
     struct client *client = new_stranger(worker, source);
 
     client->conn = conn_new(&worker->loop, fd);
+    conn_set_share(client->conn, worker->strangers_share);
     client->conn->on_gone = on_gone;
     client->conn->gone_argument = client;
     return client;

@@ -12,6 +12,7 @@ enum {
 /* Only a request that waits pays for one. */
 struct hold_timer {
     struct timer timer;
+    struct task resume;
     struct hold *hold;
 };
 
@@ -58,8 +59,10 @@ static void report_up_to(struct hold *hold, uint64_t total)
 static void stop_waiting(struct hold *hold)
 {
     hold->state = HOLD_IDLE;
-    if (hold->timer)
-        timer_stop(hold->timer);
+    if (!hold->timer)
+        return;
+    timer_stop(hold->timer);
+    task_cancel(&CONTAINER_OF(hold->timer, struct hold_timer, timer)->resume);
 }
 
 static void let_go(struct hold *hold)
@@ -173,14 +176,25 @@ static void wake(struct hold *hold)
         hold->passage->ops->consider(hold->passage);
 }
 
+static void on_resume(struct task *task)
+{
+    struct hold *hold = CONTAINER_OF(task, struct hold_timer, resume)->hold;
+    const struct passage *passage = hold->passage;
+
+    if (passage->decision.needs &&
+        share_admits(passage->sandbox->share, &passage->client->worker->loop, task, on_resume))
+        wake(hold);
+}
+
 static void on_timer(struct timer *timer)
 {
-    struct hold *hold = CONTAINER_OF(timer, struct hold_timer, timer)->hold;
+    struct hold_timer *own = CONTAINER_OF(timer, struct hold_timer, timer);
+    struct hold *hold = own->hold;
 
     if (!hold->passage->decision.needs)
         return; /* a reload gave the verdict meanwhile */
     if (hold->state == HOLD_YIELDING)
-        wake(hold);
+        on_resume(&own->resume);
     else
         stop(hold, REASON_BAD_REQUEST, "no more of the body came within limits.body_timeout", 408);
 }

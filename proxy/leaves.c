@@ -8,6 +8,8 @@
 struct leaf {
     struct link by_use; /* in no list while it is being asked for */
     struct link waiting;
+    uint32_t asker;
+    struct link behind; /* that sandbox's waits for other leaves */
     STACK_OF(X509) * chain;
     int64_t received_ms, renew_ms;
     char host[];
@@ -45,6 +47,7 @@ void leaves_free(struct leaves *leaves)
     for (size_t at = 0; (leaf = table_next(&leaves->by_host, &at));)
         free_leaf(leaf);
     table_free(&leaves->by_host);
+    table_free(&leaves->by_asker);
 }
 
 void leaves_set_issuer(struct leaves *leaves, uint32_t issuer)
@@ -62,9 +65,33 @@ static bool is_fresh(const struct leaf *leaf)
     return now >= leaf->received_ms && now < leaf->renew_ms;
 }
 
-void leaves_get(struct leaves *leaves, const struct host *host, struct leaf_wait *wait)
+static struct span asker_key(const uint32_t *sandbox)
 {
-    struct leaf *leaf = table_get(&leaves->by_host, host_span(host));
+    return span_at(sandbox, sizeof *sandbox);
+}
+
+static void ask(struct leaves *leaves, struct leaf_wait *wait)
+{
+    struct leaf *leaf = table_get(&leaves->by_asker, asker_key(&wait->sandbox));
+
+    if (leaf) {
+        list_append(&leaf->behind, &wait->link);
+        return;
+    }
+    leaf = xcalloc(1, sizeof *leaf + wait->host->len + 1);
+    memcpy(leaf->host, wait->host->text, wait->host->len);
+    leaf->asker = wait->sandbox;
+    list_init(&leaf->waiting);
+    list_init(&leaf->behind);
+    list_append(&leaf->waiting, &wait->link);
+    table_put(&leaves->by_host, span_of(leaf->host), leaf);
+    table_put(&leaves->by_asker, asker_key(&leaf->asker), leaf);
+    send_leaf_request(leaves->keeper, wait->host);
+}
+
+void leaves_get(struct leaves *leaves, struct leaf_wait *wait)
+{
+    struct leaf *leaf = table_get(&leaves->by_host, host_span(wait->host));
 
     if (leaf && leaf->chain && is_fresh(leaf)) {
         list_append(&leaves->by_use, &leaf->by_use);
@@ -75,14 +102,23 @@ void leaves_get(struct leaves *leaves, const struct host *host, struct leaf_wait
         forget(leaves, leaf);
         leaf = NULL;
     }
-    if (!leaf) {
-        leaf = xcalloc(1, sizeof *leaf + host->len + 1);
-        memcpy(leaf->host, host->text, host->len);
-        list_init(&leaf->waiting);
-        table_put(&leaves->by_host, span_of(leaf->host), leaf);
-        send_leaf_request(leaves->keeper, host);
+    if (leaf)
+        list_append(&leaf->waiting, &wait->link);
+    else
+        ask(leaves, wait);
+}
+
+/* Up to the first wait that needs a leaf minted, behind which the rest then wait. */
+static void go_on(struct leaves *leaves, uint32_t asker, struct link *behind)
+{
+    struct leaf *next = NULL;
+
+    for (struct link *link; !next && (link = list_shift(behind));) {
+        leaves_get(leaves, CONTAINER_OF(link, struct leaf_wait, link));
+        next = table_get(&leaves->by_asker, asker_key(&asker));
     }
-    list_append(&leaf->waiting, &wait->link);
+    if (next)
+        list_move(&next->behind, behind);
 }
 
 bool leaves_receive(struct leaves *leaves, const struct leaf_message *message)
@@ -91,6 +127,10 @@ bool leaves_receive(struct leaves *leaves, const struct leaf_message *message)
 
     if (!leaf || leaf->chain)
         return false;
+
+    uint32_t asker = leaf->asker;
+    struct link behind;
+
     leaf->chain = tls_parse_chain(message->chain);
     leaf->received_ms = clock_wall_ms();
     leaf->renew_ms = message->renew_ms;
@@ -99,10 +139,13 @@ bool leaves_receive(struct leaves *leaves, const struct leaf_message *message)
 
         wait->on_leaf(wait, leaf->chain);
     }
+    list_move(&behind, &leaf->behind);
+    table_remove(&leaves->by_asker, asker_key(&asker));
     if (leaf->chain)
         list_append(&leaves->by_use, &leaf->by_use);
     else
         forget(leaves, leaf);
+    go_on(leaves, asker, &behind);
     keep_at_most(leaves, leaves->limits->leaves);
     return true;
 }

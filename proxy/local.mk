@@ -26,6 +26,7 @@ libkeysluice_a_SOURCES += \
 	proxy/net/loop.c proxy/net/loop.h \
 	proxy/net/race.c proxy/net/race.h \
 	proxy/net/resolver.c proxy/net/resolver.h \
+	proxy/net/share.c proxy/net/share.h \
 	proxy/net/socket.c proxy/net/socket.h \
 	proxy/net/splice.c proxy/net/splice.h \
 	proxy/net/tls.c proxy/net/tls.h \

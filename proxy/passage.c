@@ -152,9 +152,7 @@ static bool is_within_rates(struct passage *passage)
 /* Each stream of one HTTP/2 connection may need a connection of its own to an origin. */
 static bool is_within_share(struct passage *passage)
 {
-    const struct worker *worker = passage->client->worker;
-
-    return passage->sandbox->passage_count < worker_share(worker, worker->passage_count) ||
+    return worker_has_room(passage->client->worker, passage->sandbox, PASSAGE_FACTOR) ||
            stop(passage, REASON_OVERLOADED,
                 "the sandbox has more open requests than its share of the daemon's `ulimit -n`", 0);
 }

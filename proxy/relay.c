@@ -148,6 +148,7 @@ static void proceed(struct passage *passage)
         .host = &passage->host,
         .port = passage->request.port,
         .purpose = relay->to_host ? DIAL_HOST_LOOPBACK : DIAL_BYTES,
+        .share = passage->sandbox->share,
         .admits = admits,
         .on_dialled = on_dialled,
         .on_fault = on_dial_fault,

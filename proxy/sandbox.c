@@ -188,6 +188,7 @@ static struct sandbox *add_sandbox(struct sandboxes *all, const struct sandbox_m
     list_init(&sandbox->clients);
     list_init(&sandbox->passages);
     list_init(&sandbox->scouts);
+    sandbox->share = share_new();
     pool_init(&sandbox->pool);
     sandbox->slate =
         (struct slate){.fd = all->has_slates ? all->slates : -1, .sandbox = sandbox->id};
@@ -319,6 +320,7 @@ void sandbox_release(struct sandbox *sandbox)
     if (!sandbox || --sandbox->holders)
         return;
     pool_clear(&sandbox->pool);
+    share_release(sandbox->share);
     slate_free(&sandbox->slate);
     free_grant(&sandbox->grant);
     free(sandbox->name);

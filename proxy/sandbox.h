@@ -5,6 +5,7 @@
 #include "keeper/messages.h"
 #include "proxy/ingress/names.h"
 #include "proxy/mask/matcher.h"
+#include "proxy/net/share.h"
 #include "proxy/origin/pool.h"
 #include "proxy/rates.h"
 
@@ -39,8 +40,10 @@ struct sandbox {
     bool removed;
 
     struct link clients, passages;
-    size_t client_count, excess_count; /* the second: those of them that came over the limit */
-    size_t passage_count;              /* those that have begun */
+    size_t client_count, excess_count;    /* the second: those of them that came over the limit */
+    size_t passage_count;                 /* those that have begun */
+    size_t handshake_count, stream_count; /* of its clients, for TLS and HTTP/2 */
+    struct share *share;
     struct pool pool;
     struct link scouts; /* fetches whose dial others may share */
     struct slate slate; /* its rates and its synthetic addresses */

@@ -81,13 +81,25 @@ static bool apply_addresses(struct worker *worker, struct message *message, stru
     return true;
 }
 
+static void note_sandbox_count(struct worker *worker)
+{
+    worker->loop.shares.enforced = worker->sandboxes.by_id.count > 1;
+}
+
 static bool put_sandbox(struct worker *worker, const struct sandbox_message *sandbox,
                         struct error *err)
 {
     if (!sandboxes_put(&worker->sandboxes, sandbox, err))
         return false;
+    note_sandbox_count(worker);
     budgets_declare(worker, sandbox_by_id(&worker->sandboxes, sandbox->id));
     return true;
+}
+
+static void remove_sandbox(struct worker *worker, uint32_t id)
+{
+    sandboxes_remove(&worker->sandboxes, id);
+    note_sandbox_count(worker);
 }
 
 static void start_draining(struct worker *worker, uint64_t ms)
@@ -107,7 +119,7 @@ static bool apply_number(struct worker *worker, struct message *message)
     if (!decode_number(message, &number))
         return false;
     if (message->type == MESSAGE_SANDBOX_REMOVE)
-        sandboxes_remove(&worker->sandboxes, (uint32_t)number);
+        remove_sandbox(worker, (uint32_t)number);
     else if (message->type == MESSAGE_LISTENER_REMOVE)
         listener_close(worker, (uint32_t)number);
     else if (message->type == MESSAGE_SYNC)
@@ -222,6 +234,7 @@ static void start(struct worker *worker, int channel_fd)
         (struct dialer){.loop = &worker->loop, .settings = &worker->settings, .tls = &worker->tls};
     list_init(&worker->listeners);
     list_init(&worker->strangers);
+    worker->strangers_share = share_new();
     budgets_init(&worker->budgets);
     leaves_init(&worker->leaves, worker->keeper, &worker->settings.limits);
     recorder_init(&worker->recorder, &worker->loop, worker->keeper);
@@ -236,6 +249,7 @@ static void finish(struct worker *worker)
     sandboxes_remove_all(&worker->sandboxes);
     resolver_release(worker->dialer.resolver);
     loop_settle(&worker->loop);
+    share_release(worker->strangers_share);
     recorder_free(&worker->recorder);
     budgets_free(&worker->budgets);
     leaves_free(&worker->leaves);

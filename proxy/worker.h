@@ -18,6 +18,7 @@ struct worker {
     struct sandboxes sandboxes;
     struct link listeners;
     struct link strangers; /* clients that have not yet shown whose they are */
+    struct share *strangers_share;
     size_t stranger_count;
     size_t client_count;
     size_t passage_count; /* those that have begun */
@@ -35,14 +36,28 @@ struct worker {
     int status;
 };
 
-/* How many clients, or passages, one sandbox may have while all together have `in_use`. Each kind
- * gets half of the descriptors, and a sandbox three for each that is still free. So one flood
- * leaves a quarter to the others, and a second flood a quarter of that. */
-static inline size_t worker_share(const struct worker *worker, size_t in_use)
-{
-    size_t room = worker->descriptor_limit / 2;
+/* Each client and each passage may take a descriptor. A sandbox gets a new client while it has up
+ * to two for each that is still free, and a new passage up to three, so that its connections leave
+ * room for its requests. One flood leaves a quarter to the others, and a second a quarter of that.
+ */
+enum {
+    CLIENT_FACTOR = 2,
+    PASSAGE_FACTOR = 3,
+};
 
-    return 3 * (room - size_min(room, in_use));
+static inline size_t worker_free_descriptors(const struct worker *worker)
+{
+    size_t limit = worker->descriptor_limit;
+
+    return limit - size_min(limit, worker->client_count + worker->passage_count);
+}
+
+static inline bool worker_has_room(const struct worker *worker, const struct sandbox *sandbox,
+                                   size_t factor)
+{
+    size_t taken = sandbox->client_count - sandbox->excess_count + sandbox->passage_count;
+
+    return taken <= factor * worker_free_descriptors(worker);
 }
 
 /* Serves the keeper on `channel_fd` until told to stop. Returns the exit status. */

@@ -106,7 +106,11 @@ static void on_patience_out(struct timer *timer)
 {
     struct mask *mask = CONTAINER_OF(timer, struct mask, patience);
 
-    if (!mask->lane.ended)
+    if (mask->lane.ended || mask->lane.done)
+        return;
+    if (lane_is_starved(&mask->lane))
+        timer_start(timer, SPOOL_STREAM_MS);
+    else
         lane_flush(&mask->lane);
 }
 

@@ -22,6 +22,7 @@ struct server {
 /* Who takes a connection's requests. It must outlive the connection. */
 struct service {
     const struct limits *limits;
+    size_t *stream_count;  /* if set, HTTP/2 adds its streams, answered but unread ones too */
     struct server *server; /* set by the codec, and cleared when it lets go of the connection */
 
     /* Joins `stream` to something, after which the codec sends the head on it. `head` is NULL for

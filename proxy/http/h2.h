@@ -13,6 +13,10 @@
 #include "proxy/http/codec.h"
 #include "proxy/http/h2_fields.h"
 
+enum {
+    H2_FRAME_HEADER_SIZE = 9,
+};
+
 struct h2_session;
 
 /* A role's own stream begins with this, and is freed here. */
@@ -92,7 +96,8 @@ struct h2_session {
     nghttp2_session *nghttp2;
     struct link streams, due;
     size_t joined;
-    int64_t heard_ms; /* when bytes last came, in steady time */
+    size_t frame_left; /* bytes of the frame, or the preface, that is arriving */
+    int64_t heard_ms;  /* when bytes last came, in steady time */
     struct task turn, release;
 
     /* Field blocks cannot interleave, so one at most is arriving. */

@@ -109,9 +109,12 @@ static struct h2_stream *accept_request(struct h2_session *session)
         .consumed = h2_stream_consumed,
         .close = on_peer_closed,
     };
+    struct h2_server *server = server_of(session);
 
-    if (server_of(session)->refusing)
+    if (server->refusing)
         return NULL;
+    if (server->service->stream_count)
+        ++*server->service->stream_count;
     return h2_stream_new(session, &ops, sizeof(struct h2_request));
 }
 
@@ -182,6 +185,8 @@ static void on_gone(struct h2_stream *stream)
             return;
         count_outcome(server, stream);
     }
+    if (server->service->stream_count)
+        --*server->service->stream_count;
     h2_stream_leave(stream);
     stream_close(&stream->stream);
 }

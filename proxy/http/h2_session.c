@@ -232,13 +232,36 @@ static int on_frame_received(nghttp2_session *nghttp2, const nghttp2_frame *fram
     return 0;
 }
 
+/* A frame at a time, since one read may hold thousands of requests. */
+static ssize_t read_frames(struct h2_session *session, struct span *input)
+{
+    ssize_t n;
+
+    do {
+        struct wire_reader header = {.rest = *input};
+
+        if (!session->frame_left && input->len >= H2_FRAME_HEADER_SIZE)
+            session->frame_left = H2_FRAME_HEADER_SIZE + wire_get_big(&header, 3);
+
+        struct span piece = span_take(*input, session->frame_left);
+
+        session->frame_left -= piece.len;
+        *input = span_skip(*input, piece.len);
+        n = piece.len
+                ? nghttp2_session_mem_recv(session->nghttp2, (const uint8_t *)piece.ptr, piece.len)
+                : 0;
+    } while (n > 0 && input->len && !conn_must_yield(session->conn));
+    return n;
+}
+
 static size_t on_data(void *owner, struct span bytes)
 {
     struct h2_session *session = owner;
+    struct span input = bytes;
 
     session->heard_ms = clock_steady_ms();
     session->reading = true;
-    ssize_t n = nghttp2_session_mem_recv(session->nghttp2, (const uint8_t *)bytes.ptr, bytes.len);
+    ssize_t n = read_frames(session, &input);
     session->reading = false;
 
     /* Most errors make nghttp2 queue a GOAWAY itself. These are a bad preface and the floods. */
@@ -248,7 +271,7 @@ static size_t on_data(void *owner, struct span bytes)
         quit_now(session, NGHTTP2_ENHANCE_YOUR_CALM, H2_BROKEN);
     else
         h2_session_wake(session);
-    return bytes.len;
+    return bytes.len - input.len;
 }
 
 /* Frames say where each message ends, so a missing TLS alert hides nothing. */
@@ -334,6 +357,7 @@ void h2_session_start(struct h2_session *session, const struct h2_role *role, st
     session->limits = limits;
     session->loop = conn->loop;
     session->conn = conn;
+    session->frame_left = role->faces_client ? NGHTTP2_CLIENT_MAGIC_LEN : 0;
     list_init(&session->streams);
     list_init(&session->due);
     session->nghttp2 = nghttp2_new(session);

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 
 enum {
-    FRAME_HEADER_SIZE = 9,
-
     /* Less than this waits for the end of the turn, to share a frame with what follows it. */
     WORTH_WRITING_AT_ONCE = 8 << 10,
 };
@@ -310,7 +308,7 @@ static int write_data(nghttp2_session *nghttp2, nghttp2_frame *frame, const uint
     struct h2_stream *stream = stream_by_id(session, frame->hd.stream_id);
 
     (void)nghttp2, (void)source;
-    conn_write(session->conn, span_at(header, FRAME_HEADER_SIZE));
+    conn_write(session->conn, span_at(header, H2_FRAME_HEADER_SIZE));
     conn_write(session->conn, span_take(unwritten(stream), len));
     if (stream->lent.len)
         stream->lent = span_skip(stream->lent, len);

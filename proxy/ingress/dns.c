@@ -160,7 +160,7 @@ static size_t on_data(void *owner, struct span bytes)
     for (;; taken = bytes.len - in.rest.len) {
         struct span message = wire_get_raw(&in, wire_get_big(&in, 2));
 
-        if (in.failed)
+        if (in.failed || (taken && conn_must_yield(client->conn)))
             break;
         answer(client->worker, client->sandbox, &client->source, message, &out);
         if (buffer_len(&out))

@@ -39,6 +39,8 @@ static void on_release(struct task *task)
 /* The connection goes to its next owner. */
 static struct client *leave(struct tunnel *tunnel)
 {
+    if (tunnel->leaf.on_leaf)
+        tunnel->client->sandbox->handshake_count--;
     link_remove(&tunnel->leaf.link);
     loop_defer(&tunnel->client->worker->loop, PHASE_FREE, &tunnel->release, on_release);
     return tunnel->client;
@@ -49,10 +51,17 @@ static void refuse(struct tunnel *tunnel, enum reason reason)
     relay_refuse(leave(tunnel), NULL, reason, NULL);
 }
 
+/* After this refusal a connection takes no more streams, so each has one at most over the limit. */
 static void on_request(struct service *service, struct stream *stream, const struct head *head)
 {
+    static const struct fault too_many = {
+        .reason = REASON_OVERLOADED,
+        .detail = "the sandbox has more HTTP/2 streams than limits.open_streams"};
+    struct client *client = CONTAINER_OF(service, struct client, service);
+    bool is_over = client->speaks_h2 && *service->stream_count > service->limits->open_streams;
+
     (void)head;
-    exchange_open(CONTAINER_OF(service, struct client, service), stream, NULL);
+    exchange_open(client, stream, is_over ? &too_many : NULL);
 }
 
 static void serve(struct tunnel *tunnel, bool h2)
@@ -61,6 +70,7 @@ static void serve(struct tunnel *tunnel, bool h2)
 
     client->speaks_h2 = h2;
     client->service.on_request = on_request;
+    client->service.stream_count = &client->sandbox->stream_count;
     (h2 ? h2_serve : h1_serve)(client->conn, &client->service);
 }
 
@@ -99,6 +109,21 @@ static void on_leaf(struct leaf_wait *wait, STACK_OF(X509) * chain)
     conn_set_timeout(client->conn, client->service.limits->head_timeout);
 }
 
+static void shake_hands(struct tunnel *tunnel)
+{
+    struct client *client = tunnel->client;
+
+    if (client->sandbox->handshake_count >= client->service.limits->handshakes) {
+        refuse(tunnel, REASON_OVERLOADED);
+        return;
+    }
+    client->sandbox->handshake_count++;
+    tunnel->leaf = (struct leaf_wait){
+        .host = &tunnel->name, .sandbox = client->sandbox->id, .on_leaf = on_leaf};
+    conn_pause(client->conn);
+    leaves_get(&client->worker->leaves, &tunnel->leaf);
+}
+
 static void on_hello(struct tunnel *tunnel, bool named)
 {
     struct client *client = tunnel->client;
@@ -124,9 +149,7 @@ static void on_hello(struct tunnel *tunnel, bool named)
     client->aim = matches ? AIM_HOST : AIM_MISMATCH;
     client->guessable = false;
     if (reach != REACH_TLS && reach != REACH_TCP) {
-        conn_pause(client->conn);
-        tunnel->leaf.on_leaf = on_leaf;
-        leaves_get(&client->worker->leaves, &tunnel->name, &tunnel->leaf);
+        shake_hands(tunnel);
     } else if (matches && named) {
         relay_open(leave(tunnel), reach, NULL);
     } else {

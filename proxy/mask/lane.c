@@ -132,12 +132,33 @@ static void work_on_backlog(struct lane *lane)
     settle(lane, 0);
 }
 
+static struct loop *loop_of(const struct lane *lane)
+{
+    return &lane->filter->passage->client->worker->loop;
+}
+
+static void on_resume(struct task *task)
+{
+    struct lane *lane = CONTAINER_OF(task, struct lane, resume);
+
+    if (lane->busy && is_live(lane) &&
+        share_admits(lane->sandbox->share, loop_of(lane), task, on_resume))
+        work_on_backlog(lane);
+}
+
+bool lane_is_starved(const struct lane *lane)
+{
+    return share_is_behind(lane->sandbox->share, loop_of(lane));
+}
+
 static void on_timer(struct timer *timer)
 {
     struct lane *lane = CONTAINER_OF(timer, struct lane, timer);
 
     if (lane->busy)
-        work_on_backlog(lane);
+        on_resume(&lane->resume);
+    else if (lane_is_starved(lane))
+        timer_start(timer, HOLD_SILENCE_MS);
     else
         lane_flush(lane);
 }
@@ -152,7 +173,7 @@ void lane_open(struct lane *lane, const struct lane_ops *ops, struct filter *fil
     lane->sandbox = sandbox_hold(filter->passage->sandbox);
     lane->from = from;
     lane->to = from == &filter->client_side ? &filter->origin_side : &filter->client_side;
-    timer_init(&lane->timer, &filter->passage->client->worker->loop, on_timer);
+    timer_init(&lane->timer, loop_of(lane), on_timer);
 }
 
 void lane_free(struct lane *lane)
@@ -160,6 +181,7 @@ void lane_free(struct lane *lane)
     if (!lane->sieve)
         return;
     timer_stop(&lane->timer);
+    task_cancel(&lane->resume);
     lane->sandbox->held -= lane->charged;
     sandbox_release(lane->sandbox);
     sieve_free(lane->sieve);

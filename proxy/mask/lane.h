@@ -41,6 +41,7 @@ struct lane {
     bool busy, working, done;
     uint64_t holding_since;
     struct timer timer;
+    struct task resume;
 };
 
 /* `from` is the filter's side at which the data arrives. It takes `sieve`. */
@@ -51,6 +52,10 @@ void lane_free(struct lane *lane);
 void lane_data(struct lane *lane, struct span bytes);
 void lane_end(struct lane *lane, struct fields *trailers);
 void lane_consumed(struct lane *lane, size_t n);
+
+/* Whether the sandbox's own load may be keeping what was sent from being read. No timer may flush
+ * the sieve then, or the sandbox could have that happen just where a secret is split. */
+bool lane_is_starved(const struct lane *lane);
 
 /* Flushes the sieve now. */
 void lane_flush(struct lane *lane);

@@ -32,10 +32,8 @@ static void schedule_flush(struct conn *conn)
 }
 
 /* Readiness is level-triggered and stays registered, so steady traffic costs no epoll_ctl. */
-static void update_reading(struct conn *conn)
+static void set_reading(struct conn *conn, bool wanted)
 {
-    bool wanted = conn->handler && !conn->paused && conn->input == INPUT_OPEN && !conn->failure;
-
     if (wanted == conn->reading)
         return;
     conn->reading = wanted;
@@ -43,6 +41,16 @@ static void update_reading(struct conn *conn)
         event_add(&conn->readable, NULL);
     else
         event_del(&conn->readable);
+}
+
+static bool wants_input(const struct conn *conn)
+{
+    return conn->handler && !conn->paused && conn->input == INPUT_OPEN && !conn->failure;
+}
+
+static void update_reading(struct conn *conn)
+{
+    set_reading(conn, wants_input(conn));
 }
 
 /* ---- TLS, over memory, so that many records share one system call ---- */
@@ -212,6 +220,10 @@ static void process(struct conn *conn, struct span received)
 static void on_work(struct task *task)
 {
     struct conn *conn = CONTAINER_OF(task, struct conn, work);
+
+    if (!conn->broken && !share_admits(conn->share, conn->loop, task, on_work))
+        return;
+
     struct buffer waiting = conn->in_is_sealed ? buffer_move(&conn->in) : (struct buffer){0};
 
     conn->in_is_sealed = false;
@@ -219,16 +231,16 @@ static void on_work(struct task *task)
     buffer_free(&waiting);
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *argument)
+static void on_read(struct task *task)
 {
-    struct conn *conn = argument;
+    struct conn *conn = CONTAINER_OF(task, struct conn, read);
     struct buffer *received = &conn->loop->received;
 
-    (void)what;
-    if (link_is_listed(&conn->work.link))
+    if (link_is_listed(&conn->work.link) || !wants_input(conn))
         return; /* older bytes go first */
+    set_reading(conn, true);
 
-    ssize_t n = recv(fd, must(buffer_reserve(received, READ_SIZE)), READ_SIZE, 0);
+    ssize_t n = recv(conn->fd, must(buffer_reserve(received, READ_SIZE)), READ_SIZE, 0);
 
     if (n < 0 && (errno == EAGAIN || errno == EINTR))
         return;
@@ -242,6 +254,34 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
         buffer_commit(received, (size_t)n);
     process(conn, buffer_span(received));
     buffer_clear(received);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    struct conn *conn = argument;
+
+    (void)fd, (void)what;
+    if (link_is_listed(&conn->read.link) ||
+        (link_is_listed(&conn->work.link) && share_is_behind(conn->share, conn->loop)))
+        set_reading(conn, false); /* or every turn would hear of it, until its own comes */
+    else if (share_admits(conn->share, conn->loop, &conn->read, on_read))
+        on_read(&conn->read);
+}
+
+void conn_set_share(struct conn *conn, struct share *share)
+{
+    struct share *old = conn->share;
+
+    conn->share = share_hold(share);
+    share_release(old);
+}
+
+bool conn_must_yield(struct conn *conn)
+{
+    if (!share_is_spent(conn->share, conn->loop))
+        return false;
+    schedule_work(conn);
+    return true;
 }
 
 void conn_pause(struct conn *conn)
@@ -262,6 +302,7 @@ void conn_break(struct conn *conn, const char *cause)
 {
     conn->failure = cause;
     conn->broken = true;
+    task_cancel(&conn->work); /* it waits in no line */
     schedule_work(conn);
 }
 
@@ -428,6 +469,7 @@ static void silence(struct conn *conn)
     update_reading(conn);
     event_del(&conn->writable);
     timer_stop(&conn->timer);
+    task_cancel(&conn->read);
     task_cancel(&conn->work);
     task_cancel(&conn->flush);
 }
@@ -454,6 +496,7 @@ static void on_release(struct task *task)
     buffer_free(&conn->in);
     buffer_free(&conn->out);
     buffer_free(&conn->sealed);
+    share_release(conn->share);
     if (conn->on_gone)
         conn->on_gone(conn->gone_argument);
     free(conn);

@@ -5,7 +5,7 @@
  * it, by `conn_unsent` and `on_drained`. */
 #pragma once
 
-#include "proxy/net/loop.h"
+#include "proxy/net/share.h"
 
 #include <openssl/ssl.h>
 
@@ -42,6 +42,7 @@ enum closing {
 
 struct conn {
     struct loop *loop;
+    struct share *share; /* whose time it uses; held */
     int fd;
     SSL *ssl;
     uint64_t sent; /* bytes that the kernel has taken */
@@ -58,7 +59,7 @@ struct conn {
     struct span feed;          /* what TLS is reading from */
     struct event readable, writable;
     struct timer timer;
-    struct task work, flush, release;
+    struct task read, work, flush, release;
     const char *failure;
     enum conn_input {
         INPUT_OPEN,
@@ -86,6 +87,11 @@ void conn_close(struct conn *conn, enum closing how);
 
 /* For anyone but the owner, who then gets `on_failure` and no more input. */
 void conn_break(struct conn *conn, const char *cause);
+
+void conn_set_share(struct conn *conn, struct share *share);
+
+/* Inside `on_data`, between two costly messages: if true, return, and the rest is offered later. */
+bool conn_must_yield(struct conn *conn);
 
 void conn_pause(struct conn *conn);
 void conn_resume(struct conn *conn);

@@ -1,5 +1,7 @@
 #include "proxy/net/loop.h"
 
+#include "proxy/net/share.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -12,6 +14,7 @@ bool loop_init(struct loop *loop)
     *loop = (struct loop){0};
     for (size_t i = 0; i < PHASE_COUNT; i++)
         list_init(&loop->tasks[i]);
+    list_init(&loop->shares.behind);
     if (pipe2(loop->pipe, O_NONBLOCK | O_CLOEXEC) != 0)
         return false;
     fcntl(loop->pipe[0], F_SETPIPE_SZ, PIPE_SIZE); /* a smaller pipe is only slower */
@@ -34,7 +37,7 @@ void loop_free(struct loop *loop)
     close(loop->pipe[1]);
 }
 
-void loop_settle(struct loop *loop)
+static void end_turn(struct loop *loop)
 {
     for (size_t phase = 0; phase < PHASE_COUNT;) {
         struct link *link = list_shift(&loop->tasks[phase]);
@@ -48,11 +51,25 @@ void loop_settle(struct loop *loop)
     }
 }
 
+void loop_settle(struct loop *loop)
+{
+    do
+        end_turn(loop);
+    while (shares_begin_turn(loop));
+}
+
+static bool begin_turn(struct loop *loop)
+{
+    int flags = shares_begin_turn(loop) ? EVLOOP_ONCE | EVLOOP_NONBLOCK : EVLOOP_ONCE;
+
+    return event_base_loop(loop->base, flags) == 0;
+}
+
 void loop_run(struct loop *loop)
 {
     do
-        loop_settle(loop);
-    while (!loop->stopping && event_base_loop(loop->base, EVLOOP_ONCE) == 0);
+        end_turn(loop);
+    while (!loop->stopping && begin_turn(loop));
 }
 
 void loop_stop(struct loop *loop)

@@ -24,9 +24,21 @@ struct task {
     void (*run)(struct task *task);
 };
 
+/* See share.h. */
+struct shares {
+    bool enforced;      /* the owner's: false while there is nobody to be fair to */
+    struct link behind; /* those that have a line */
+    struct task *called;
+    struct share *payer;
+    int64_t since_ns, contested_until_ns;
+    uint64_t turn;
+    size_t users; /* in this turn */
+};
+
 struct loop {
     struct event_base *base;
     struct link tasks[PHASE_COUNT];
+    struct shares shares;
     bool stopping;
 
     /* Scratch space that all connections share, so that an idle one owns no buffer. */
@@ -41,7 +53,7 @@ void loop_free(struct loop *loop);
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
 
-/* Runs the tasks that are due, as the end of a turn does. */
+/* Runs the tasks that are due, and those that wait for their share. */
 void loop_settle(struct loop *loop);
 
 /* A task that is already waiting keeps its place. */

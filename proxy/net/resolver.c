@@ -6,6 +6,7 @@
 enum {
     TRY_TIMEOUT_MS = 2000,
     TRIES = 2,
+    MAX_LOOKUPS = 16384, /* each takes two of the 65,536 query IDs */
 };
 
 struct resolver {
@@ -16,6 +17,7 @@ struct resolver {
     struct link sockets;
     struct timer timer;
     struct task release;
+    size_t unanswered;
     size_t users; /* the owner, and each lookup that is still wanted */
 };
 
@@ -26,6 +28,7 @@ struct watched_socket {
 
 struct lookup {
     struct resolver *resolver;
+    struct share *share;
     lookup_fn *done; /* NULL once cancelled */
     void *argument;
     struct addresses found;
@@ -179,6 +182,10 @@ static void on_answer(void *argument, int status, int timeouts, struct ares_addr
     struct lookup *lookup = argument;
 
     (void)timeouts;
+    lookup->resolver->unanswered--;
+    if (lookup->share)
+        lookup->share->lookups--;
+    share_release(lookup->share);
     lookup->status = status;
     if (status == ARES_SUCCESS && answer)
         collect(&lookup->found, answer->nodes);
@@ -187,16 +194,25 @@ static void on_answer(void *argument, int status, int timeouts, struct ares_addr
     loop_defer(lookup->resolver->loop, PHASE_WORK, &lookup->report, on_report);
 }
 
-struct lookup *resolver_lookup(struct resolver *resolver, const char *name, lookup_fn *done,
-                               void *argument)
+bool resolver_has_room(const struct resolver *resolver, const struct share *share, size_t limit)
+{
+    return resolver->unanswered < MAX_LOOKUPS && (!share || share->lookups < limit);
+}
+
+struct lookup *resolver_lookup(struct resolver *resolver, struct share *share, const char *name,
+                               lookup_fn *done, void *argument)
 {
     static const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT,
                                                      .ai_family = AF_UNSPEC};
     struct lookup *lookup = xcalloc(1, sizeof *lookup);
     int status = resolver->channel ? ARES_SUCCESS : open_channel(resolver);
 
-    *lookup = (struct lookup){.resolver = resolver, .done = done, .argument = argument};
+    *lookup = (struct lookup){
+        .resolver = resolver, .share = share_hold(share), .done = done, .argument = argument};
     resolver->users++;
+    resolver->unanswered++;
+    if (share)
+        share->lookups++;
     if (status != ARES_SUCCESS) {
         on_answer(lookup, status, 0, NULL);
         return lookup;

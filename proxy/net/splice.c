@@ -72,15 +72,15 @@ static void empty_pipe(struct pump *pump, size_t left)
     }
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *argument)
+static void on_move(struct task *task)
 {
-    struct pump *pump = argument;
+    struct pump *pump = CONTAINER_OF(task, struct pump, move);
     struct splice *both = pump->splice;
     const int *pipe = both->loop->pipe;
-    ssize_t n = splice(fd, NULL, pipe[1], NULL, BATCH, SPLICE_F_NONBLOCK);
+    ssize_t n = splice(pump->from, NULL, pipe[1], NULL, BATCH, SPLICE_F_NONBLOCK);
     ssize_t sent = 0;
 
-    (void)what;
+    event_add(&pump->readable, NULL);
     if (n < 0 && !would_block())
         both->on_end(both, SPLICE_BROKEN);
     else if (n == 0)
@@ -99,6 +99,17 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     empty_pipe(pump, (size_t)(sent < 0 ? n : n - sent));
     event_del(&pump->readable);
     on_writable(pump->to, EV_WRITE, pump);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    struct pump *pump = argument;
+
+    (void)fd, (void)what;
+    if (link_is_listed(&pump->move.link))
+        event_del(&pump->readable); /* or every turn would hear of it, until its own comes */
+    else if (share_admits(pump->splice->share, pump->splice->loop, &pump->move, on_move))
+        on_move(&pump->move);
 }
 
 static void on_silence(struct timer *timer)
@@ -126,6 +137,7 @@ void splice_start(struct splice *both, struct conn *client, struct conn *origin)
     struct buffer early = {0};
 
     both->loop = client->loop;
+    both->share = client->share;
     timer_init(&both->timer, both->loop, on_silence);
     conn_surrender(client, &early, &both->down.held);
     both->up.moved = buffer_len(&early);
@@ -144,6 +156,7 @@ static void stop_pump(struct pump *pump)
 {
     event_del(&pump->readable);
     event_del(&pump->writable);
+    task_cancel(&pump->move);
     buffer_free(&pump->held);
 }
 

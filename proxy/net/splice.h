@@ -17,6 +17,7 @@ struct pump {
     struct splice *splice;
     int from, to;
     struct event readable, writable;
+    struct task move;
     struct buffer held; /* what `to` would not take yet */
     bool ended;
 };
@@ -27,6 +28,7 @@ struct splice {
     void (*on_end)(struct splice *splice, enum splice_end how);
 
     struct loop *loop;
+    struct share *share; /* the client's */
     struct timer timer;
     bool broken;
 };

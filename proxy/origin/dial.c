@@ -202,6 +202,7 @@ static void on_connected(void *argument, int fd, const struct ip *winner, int ca
         return;
     }
     result->conn = conn_new(dial->dialer->loop, fd);
+    conn_set_share(result->conn, dial->order.share);
     conn_set_handler(result->conn, &handler, dial);
     if (!dial->proxied)
         result->destination = destination_of(dial, winner);
@@ -223,6 +224,7 @@ static void on_found(void *argument, const struct addresses *found, const char *
 
 static void find(struct dial *dial, const struct host *host, uint16_t *port)
 {
+    const struct dialer *dialer = dial->dialer;
     struct endpoint pin;
 
     dial->pinned = upstream_pinned(upstream_of(dial), host, *port, &pin);
@@ -230,8 +232,13 @@ static void find(struct dial *dial, const struct host *host, uint16_t *port)
         *port = pin.port;
     if (dial->pinned || host->is_ip)
         on_found(dial, &(struct addresses){{dial->pinned ? pin.ip : host->ip}, 1}, NULL);
+    else if (resolver_has_room(dialer->resolver, dial->order.share,
+                               dialer->settings->limits.lookups))
+        dial->lookup =
+            resolver_lookup(dialer->resolver, dial->order.share, host->text, on_found, dial);
     else
-        dial->lookup = resolver_lookup(dial->dialer->resolver, host->text, on_found, dial);
+        give_up_as(dial, REASON_OVERLOADED,
+                   "too many names are being resolved; see limits.lookups");
 }
 
 static void find_proxy(struct dial *dial)

@@ -44,6 +44,7 @@ struct dial_order {
     const struct host *host; /* borrowed for the whole dial */
     uint16_t port;
     enum dial_for purpose;
+    struct share *share;  /* borrowed too; may be NULL */
     SSL_SESSION *session; /* to resume, or NULL */
 
     /* All three run from the loop. After one of the last two, the dial is gone. */

@@ -182,6 +182,8 @@ static void find_connection(struct fetch *fetch)
         send_over(fetch, berth);
         return;
     }
+    if (!share_admits(sandbox->share, &fetch->worker->loop, &fetch->task, on_turn_to_go))
+        return;
 
     bool may_share = !fetch->has_followed && !pool_expects_h1(&sandbox->pool, &fetch->order);
     struct fetch *scout = may_share ? find_scout(fetch) : NULL;
@@ -211,6 +213,7 @@ static void on_request_head(struct stream *stream, struct head *head)
         .purpose = !request->secure  ? DIAL_HTTP
                    : head->websocket ? DIAL_HTTPS_1
                                      : DIAL_HTTPS,
+        .share = fetch->passage->sandbox->share,
         .admits = admits,
         .on_dialled = on_dialled,
         .on_fault = on_dial_fault,

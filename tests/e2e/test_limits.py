@@ -1,0 +1,211 @@
+"""Past a limit, a sandbox is told which one, and its neighbour notices nothing.
+
+test_many.py has connections, descriptors and DNS queries.
+"""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import ssl
+from pathlib import Path
+
+import pytest
+from hyperframe import frame
+
+from support import assert_refusal, frames, wait_for
+from support.isolation import RESOLVER_IP
+from support.message import chunk
+
+HOST = "docs.example.test"
+URL = f"https://{HOST}/"
+POLICY = {"allow": ["*.example.test", "*.silent.test",
+                    {"host": "mcp.example.test", "mcp": {"tools": ["search"]}}],
+          "ask": [f"PUT {HOST}"]}
+CALL = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "search"}}'
+JSON = {"Content-Type": "application/json"}
+
+
+@pytest.fixture
+def pair(origin, serve, home):
+    """Clients of two sandboxes with the same policy, under these limits."""
+    def start(policy=POLICY, **limits):
+        entry = {"policy": str(home.write("both.yaml", policy))}
+        home.configure(sandboxes={"one": entry, "two": entry}, limits=limits)
+        start.daemon = daemon = serve()
+        return daemon.client(name="one"), daemon.client(name="two")
+    return start
+
+
+def assert_over(answer, key, reason="overloaded"):
+    assert_refusal(answer, reason)
+    assert f"limits.{key}" in answer.json["detail"]
+
+
+def test_every_limit_is_set_by_a_test():
+    here = Path(__file__).parent
+    keys = re.findall(r"X\((\w+), LIMIT_", (here.parents[1] / "keeper/settings.h").read_text())
+    tests = "".join(path.read_text() for path in here.glob("test_*.py"))
+
+    assert len(keys) > 20
+    assert [key for key in keys if not re.search(rf'"{key}"|\b{key}=', tests)] == []
+
+
+def test_heads(pair):
+    one, two = pair(head_size="2KiB")
+
+    assert_over(one.get(URL, {"X-Long": "x" * 2048}), "head_size", "too-large")
+    assert two.get(URL, {"X-Long": "x" * 1024}).body == "ok"
+
+
+def test_handshakes(pair, home):
+    one, two = pair(handshakes=2, head_timeout="10m")
+    hello = ssl.MemoryBIO()
+    with contextlib.suppress(ssl.SSLWantReadError):
+        one.tls_context().wrap_bio(ssl.MemoryBIO(), hello, server_hostname=HOST).do_handshake()
+    hello, wires = hello.read(), [one.tunnel(HOST, 443) for _ in range(3)]
+
+    answered = [wire.send(hello) or not wire.at_end() for wire in wires]
+
+    assert answered == [True, True, False]
+    assert home.record(reason="overloaded")["sandbox"] == "one"
+    assert [two.get(URL).body for _ in range(3)] == ["ok"] * 3
+    wires[0].cut()
+    home.record(reason="aborted")
+    assert one.get(URL).body == "ok"
+
+
+def test_streams_count_over_all_connections_until_their_answers_are_read(pair):
+    one, two = pair(open_streams=5)
+    hoarders = [frames.dial(one, HOST, window=0) for _ in range(2)]
+    for peer, count in zip(hoarders, (3, 2)):
+        for number in [peer.request(method="POST") for _ in range(count)]:
+            peer.until(lambda: peer.streams[number].blocks)
+    one.protocol = two.protocol = "h2"
+
+    assert_over(one.get(URL), "open_streams")
+    assert two.get(URL).body == "ok"
+    hoarders[0].reset(1, 8)
+    hoarders[0].sync()
+    connection = one.connect(URL)
+    assert [connection.get("/").body for _ in range(7)] == ["ok"] * 7
+
+
+def test_lookups_count_even_when_their_clients_have_left(pair, home):
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.settimeout(20)
+        silent.bind((RESOLVER_IP, 53))
+        one, two = pair(lookups=1)
+        first, other, second = (client.connect(f"http://{name}.silent.test") for client, name in
+                                [(one, "first"), (two, "other"), (one, "second")])
+
+        first.send("GET", "/")
+        assert b"first" in silent.recv(512)
+        first.wire.reset()
+
+        assert_over(second.get("/"), "lookups")
+        other.send("GET", "/")
+        wait_for(lambda: b"other" in silent.recv(512), "the neighbour's query")
+        other.wire.reset()
+
+
+def test_held_bodies(pair):
+    one, two = pair(held_size="64KiB")
+    hoarder = one.connect("https://mcp.example.test")
+
+    hoarder.send("POST", "/", {**JSON, "Transfer-Encoding": "chunked"})
+    hoarder.wire.send(chunk(b"{" + b" " * 70000))
+
+    assert_over(hoarder.read(), "held_size")
+    assert two.post("https://mcp.example.test/", CALL + b" " * 60000, JSON).body == "ok"
+
+
+def test_approvals(pair, home):
+    one, two = pair(asks=1)
+
+    for client, name in (one, "one"), (two, "two"):
+        client.connect(URL).send("PUT", f"/for-{name}")
+        wait_for(lambda: f"/for-{name}" in home.run("approve", "--json").stdout, "the question")
+
+    assert_over(one.request("PUT", f"{URL}more"), "asks")
+
+
+def test_idle_origin_connections(pair, origin):
+    one, two = pair(pool_size=1)
+
+    for client, name in (two, "a"), (one, "a"), (one, "b"), (one, "a"), (two, "a"):
+        assert client.get(f"https://{name}.example.test/").body == "ok"
+
+    assert [request.connection for request in origin.requests] == [1, 2, 3, 4, 1]
+
+
+def test_leaves_are_forgotten_and_never_refused(pair):
+    one, _ = pair(leaves=2)
+
+    a, b, a_again, c, b_again = (one.connect(f"https://{name}.example.test").wire.tls.getpeercert()
+                                 for name in "abacb")
+
+    assert a == a_again and b["serialNumber"] != b_again["serialNumber"]
+
+
+def test_output_that_one_call_reserves(pair, origin, home):
+    home.secret("models", "models-0123456789abcdef", host="models.example.test", api="openai")
+    origin.on("*", "no usage, so what was reserved is spent")
+    policy = {"use": "models", "budget": {"tokens": 10**7}}
+    body = b'{"model": "small", "max_tokens": 9000}'
+    one, _ = pair(policy, reserve_output_cap=500)
+
+    assert one.post("https://models.example.test/v1/chat/completions", body).status == 200
+
+    def used():
+        rows = json.loads(home.run("usage", "--json", "--budgets").stdout)
+        return {row["name"]: row["tokens_used"] for row in rows}.get("one")
+    assert wait_for(used) == len(body) + 500
+
+
+def test_client_that_has_half_closed_waits_only_so_long(pair, origin):
+    origin.on_raw("/hang", lambda _, wire: wire.read_to_end())
+    connection = pair(half_close_timeout="50ms")[0].connect(URL)
+
+    connection.send("GET", "/hang")
+    connection.wire.half_close()
+
+    assert connection.wire.read_to_end() == b""
+
+
+def pipeline(client, count):
+    wire = client.tunnel(HOST, 80)
+    return wire, b"GET / HTTP/1.1\r\nHost: b.test\r\n\r\n" * count
+
+
+def streams_reset_at_once(client, count):
+    peer = frames.dial(client, HOST)
+    peer.sync()
+    items = [item for number in range(1, 2 * count, 2)
+             for item in (*peer.block(number, [*peer.line(), ("host", "b.test")], end=True),
+                          frame.RstStreamFrame(number, 8))]
+    return peer.wire, b"".join(item.serialize() for item in items)
+
+
+@pytest.mark.parametrize("flood", [pipeline, streams_reset_at_once])
+def test_request_does_not_wait_for_a_neighbours_flood(pair, home, flood):
+    """The worker finds both ready, the flood first. The log shows the order of its work."""
+    one, two = pair()
+    count = 900
+    (wire, data), quiet = flood(one, count), two.connect(URL)
+    assert quiet.get("/").body == "ok"
+    worker = pair.daemon.process.family()[1]
+
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        wait_for(lambda: ") T " in Path(f"/proc/{worker}/stat").read_text(), "the worker to stop")
+        wire.send(data)
+        quiet.send("GET", "/", {"Host": "b.test"})
+    finally:
+        os.kill(worker, signal.SIGCONT)
+
+    assert quiet.read().reason == "host-mismatch"
+    wait_for(lambda: len(home.records(action_id=2)) == count + 1, "every refusal")
+    assert [record["sandbox"] for record in home.records(action_id=2)].index("two") < count
