@@ -4,6 +4,7 @@
 #include "proxy/leaves.h"
 
 #include <event2/event.h>
+#include <openssl/x509v3.h>
 #include <setjmp.h>
 #include <sodium.h>
 #include <sys/socket.h>
