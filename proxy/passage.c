@@ -128,7 +128,7 @@ static void on_written(struct record_wait *wait, bool held)
         passage->ops->proceed(passage);
     else
         stop(passage, REASON_AUDIT_UNAVAILABLE,
-             "the audit log cannot be written, so nothing is sent; is its disk full?", 0);
+             "the audit log cannot be written, so nothing is sent; its disk may be full", 0);
 }
 
 /* ---- Limits ---- */
