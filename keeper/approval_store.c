@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/say.h"
 
 #include <dirent.h>
@@ -22,7 +23,8 @@ static char *path_of(const char *home, const char *key)
     return xformat("%s/" DIRECTORY "/%.*s" SUFFIX, home, APPROVAL_KEY_LEN, key);
 }
 
-static json_t *load(const char *home, const char *key)
+/* NULL if it is absent, damaged or newer; only the last sets `err`. */
+static json_t *load(const char *home, const char *key, struct error *err)
 {
     struct buffer text = {.limit = MAX_FILE};
     struct error ignored;
@@ -33,9 +35,15 @@ static json_t *load(const char *home, const char *key)
 
     if (file_read(path, &text, &ignored) && buffer_len(&text))
         entry = json_loadb(buffer_span(&text).ptr, buffer_len(&text), JSON_REJECT_DUPLICATES, NULL);
+    version = json_integer_value(json_object_get(entry, "version"));
+
+    bool known =
+        version < 0 || format_check(path, "approval", (uint64_t)version, VERSION_WRITTEN, err);
+
     free(path);
     buffer_free(&text);
-    if (json_unpack(entry, "{sI ss ss ss}", "version", &version, "key", &own_key, "sandbox",
+    if (known &&
+        json_unpack(entry, "{sI ss ss ss}", "version", &version, "key", &own_key, "sandbox",
                     &sandbox, "request", &request) == 0 &&
         version == VERSION_WRITTEN && span_eq(span_of(own_key), span_at(key, APPROVAL_KEY_LEN)))
         return entry;
@@ -45,7 +53,7 @@ static json_t *load(const char *home, const char *key)
 
 bool approval_is_stored(const char *home, const char *key)
 {
-    json_t *entry = load(home, key);
+    json_t *entry = load(home, key, &(struct error){0});
     bool found = entry != NULL;
 
     json_decref(entry);
@@ -71,9 +79,11 @@ static int survey(const char *home, json_t *entries, struct error *err)
     else if (count < 0)
         error_set_errno(err, "cannot list %s", directory);
     for (int i = 0; i < count; i++) {
-        if (entries && json_array_append_new(entries, load(home, files[i]->d_name)) != 0)
-            say_warning("%s/%s is damaged or from a later keysluice, and approves nothing",
-                        directory, files[i]->d_name);
+        struct error why;
+
+        error_set(&why, ERROR_FAILURE, "%s/%s is damaged", directory, files[i]->d_name);
+        if (entries && json_array_append_new(entries, load(home, files[i]->d_name, &why)) != 0)
+            say_warning("%s; it approves nothing", why.message);
         free(files[i]);
     }
     free(files);
@@ -95,9 +105,13 @@ bool approval_store(const char *home, const char *key, const char *sandbox, cons
                     struct error *err)
 {
     int count = survey(home, NULL, err);
+    struct error newer = {0};
 
     if (count < 0)
         return false;
+    json_decref(load(home, key, &newer));
+    if (newer.kind)
+        return fail(err, "%s", newer.message);
     if (count >= APPROVALS_MAX_STORED)
         return fail(err, "%d approvals are stored; forget some, or write an allow rule", count);
 

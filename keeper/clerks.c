@@ -118,7 +118,8 @@ void clerks_link(struct clerks *clerks, struct channel *worker)
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) != 0) {
-        say_warning("cannot link a worker to the ledger: %s", strerror(errno));
+        /* Its replacement gets another try; this one would refuse budgeted calls for good. */
+        channel_fail(worker, "the keeper has no descriptor to link it to the ledger");
         return;
     }
 

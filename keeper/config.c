@@ -270,7 +270,7 @@ struct config *config_load(const char *home, const char *path, struct error *err
 
     config->vault.file = arena_format(&config->arena, "%s/vault", home);
     config->vault.key_file = usual_key_file(&config->arena, home);
-    config->ledger = arena_format(&config->arena, "%s/ledger.db", home);
+    config->ledger = arena_format(&config->arena, "%s/ledger/ledger.db", home);
     config->audit_dir = arena_format(&config->arena, "%s/audit", home);
     if (!path && is_absent(own) ? read_text(config, own, SPAN(""), err)
                                 : read_file(config, path ? path : own, err))

@@ -3,6 +3,7 @@
 #include "base/say.h"
 #include "keeper/codec.h"
 #include "ledger/book.h"
+#include "proxy/confine.h"
 #include "proxy/helper.h"
 
 #include <sodium.h>
@@ -231,6 +232,9 @@ static bool on_order(struct helper *helper, struct message *message, struct erro
         !ledger_place_parse(get_string(&in, &clerk->arena), &clerk->arena, &clerk->place, err) ||
         helper->keeps_files != (clerk->place.file != NULL))
         return fail(err, "the ledger's clerk cannot use its order");
+    if (clerk->place.file &&
+        !confine_beside(clerk->place.file, helper->settings.best_effort_confinement, err))
+        return false;
     open_book(clerk, serves ? helper->settings.limits.ledger_timeout : READ_TIMEOUT_MS);
     if (serves) {
         serve(clerk, message->fd);

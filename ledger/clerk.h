@@ -3,7 +3,7 @@
  *     worker ◄── postings, rulings ──► clerk ──► SQLite, or Valkey
  *
  * Each worker has its own, started at its first posting. One that reads a server's answers is
- * confined like a worker. One that keeps the file reads only typed messages, and holds no key. */
+ * confined like a worker. One that keeps the file can touch its directory alone, and no socket. */
 #pragma once
 
 #include "keeper/helper.h"

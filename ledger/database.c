@@ -1,6 +1,7 @@
 #include "ledger/database.h"
 
 #include "base/clock.h"
+#include "base/format.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -15,6 +16,7 @@ enum {
 static const char setup[] = "PRAGMA page_size = 1024;"
                             "PRAGMA journal_mode = WAL;"
                             "PRAGMA synchronous = NORMAL;"
+                            "PRAGMA temp_store = MEMORY;"
                             "PRAGMA wal_autocheckpoint = 4000;";
 
 /* A tally covers `minutes` minutes, 1 or 1440, and `start` counts such stretches from 1970. */
@@ -117,8 +119,8 @@ void database_open(struct database *db, const char *file, uint64_t timeout_ms)
 
     int version = read_version(db);
 
-    if (version > SCHEMA_VERSION) {
-        error_set(&db->error, ERROR_FAILURE, "a newer keysluice wrote it; upgrade this one");
+    if (!format_check("it", "ledger", (uint64_t)version, SCHEMA_VERSION, &db->error)) {
+        sqlite3_db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
         db->failed = true;
     }
     execute(db, setup);

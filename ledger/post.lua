@@ -1,6 +1,7 @@
 -- A server's side of the ledger: ledger/posting.h says what it means, ledger/sqlite.c holds the
 -- same rules, and ledger/valkey.c writes the arguments. A script is atomic.
-local PREFIX = 'keysluice:1:' -- the number is the layout's version
+local VERSION, VERSION_KEY = 1, 'keysluice:version' -- of the layout
+local PREFIX = 'keysluice:' .. VERSION .. ':'
 local DONE, BUSY, SPENT = 1, 2, 3
 local PERIODS, TALLIES = 4, 7
 local FIELDS = {'window1', 'tokens1', 'nanos1', 'window2', 'tokens2', 'nanos2', 'window3',
@@ -38,8 +39,15 @@ local function read()
   return {tallies, accounts}
 end
 
+local version = tonumber(redis.call('GET', VERSION_KEY))
+if version and version > VERSION then
+  return redis.error_reply(string.format('ERR it has ledger format version %d, which is newer ' ..
+    'than this keysluice reads (version %d). It was left untouched; upgrade keysluice', version, VERSION))
+end
+
 local kind = text()
 if kind == 'read' then return read() end
+if not version then redis.call('SET', VERSION_KEY, VERSION) end
 
 -- ---- Posting ----
 

@@ -250,7 +250,7 @@ def test_runs_of_a_home_share_the_ledger_which_is_made_when_needed(ledger, home,
     sandbox(use="models").run("true")
     assert usage(home) == [] and not list(home.path.glob("ledger*"))
     assert [run(), run(tokens=200), run(tokens=200)] == ["ok", "ok", "budget-exhausted"]
-    assert (home.path / "ledger.db").stat().st_mode & 0o777 == 0o600
+    assert (home.path / "ledger/ledger.db").stat().st_mode & 0o777 == 0o600
     assert [(row["kind"], row["name"]) for row in usage(home, "--budgets")] == [("run", "job")]
 
 
@@ -358,12 +358,13 @@ def test_server_with_tls_and_a_password(ledger, home, serve, authority):
 
 
 def test_file_that_is_newer_or_damaged_is_left_alone(ledger, home, serve):
-    path = home.path / "ledger.db"
+    path = home.path / "ledger/ledger.db"
+    path.parent.mkdir()
     database = sqlite3.connect(path)
     database.execute("PRAGMA user_version = 2")
     database.close()
 
-    for content, problem in [(path.read_bytes(), "a newer keysluice"), (b"x" * 5000, "not a data")]:
+    for content, problem in [(path.read_bytes(), "which is newer"), (b"x" * 5000, "not a data")]:
         path.write_bytes(content)
         daemon = serve(policy=policy(tokens=100))
         assert_refusal(ask(daemon.client()), "ledger-unavailable")
