@@ -81,6 +81,13 @@ def sanitized(binary):
     return b"__asan_init" in binary.read_bytes()
 
 
+@pytest.fixture
+def costly(sanitized):
+    """For a test that `./bootstrap check` has no time to run a second time."""
+    if sanitized and not os.environ.get("KEYSLUICE_TEST_LARGE"):
+        pytest.skip("slow under sanitizers; KEYSLUICE_TEST_LARGE=1 runs it")
+
+
 @pytest.fixture(scope="session")
 def authority(scratch):
     return Authority(scratch)

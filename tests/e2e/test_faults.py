@@ -19,6 +19,8 @@ from support.product import PROXY_ADDRESS
 API, UNLISTED = "https://api.example.test/", "https://other.example.test/"
 CHAT = "https://models.example.test/v1/chat/completions"
 
+pytestmark = pytest.mark.usefixtures("costly")
+
 
 @contextlib.contextmanager
 def limited(home, pid, name, value):

@@ -14,6 +14,8 @@ from support.tokens import API_URL, TOKEN_URL, Provider
 HOST = "api.example.test"
 API = f"https://{HOST}/"
 
+pytestmark = pytest.mark.usefixtures("costly")
+
 
 @pytest.fixture
 def clock(home):
@@ -115,7 +117,7 @@ def test_jump_forward_during_a_refresh_loses_no_login(clock, provider, serve):
 def test_jump_back_delays_no_renewal(clock, provider, serve):
     provider.life = 2
     client = serve(use=["crm"]).client()
-    assert client.get(API_URL).body == "Ada"
+    wait_for(lambda: client.get(API_URL).body == "Ada", "a token")
 
     provider.life, calls = 3600, len(provider.calls)
     clock.shift_clock(-DAY / 2)
