@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_every_test_that_the_docs_cite_exists():
@@ -13,6 +13,16 @@ def test_every_test_that_the_docs_cite_exists():
 
     assert len(cited) > 20
     assert {name for name in cited if f" {name}(" not in sources} == set()
+
+
+def test_every_security_claim_cites_a_test():
+    page = (ROOT / "docs/security.md").read_text()
+    tables = re.findall(r"\| Tests \|\n.*\n((?:\|.*\n)+)", page)
+    promises = re.findall(r"^\*\*\d\..*?\n\n", page, re.MULTILINE | re.DOTALL)
+    claims = "".join(tables).splitlines() + promises
+
+    assert tables and promises
+    assert [claim for claim in claims if "`test_" not in claim] == []
 
 
 def anchors(page):
