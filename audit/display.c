@@ -109,6 +109,14 @@ static void add_note(struct buffer *out, const char *label, struct span text)
     text_escape(out, text);
 }
 
+static void add_flooded_hosts(struct buffer *out, const json_t *hosts)
+{
+    for (size_t i = 0; i < json_array_size(hosts); i++) {
+        buffer_add_string(out, i ? "," : "  hosts=");
+        text_escape(out, record_text(json_array_get(hosts, i), "hostname"));
+    }
+}
+
 static void add_traffic(const struct display *display, json_t *record, struct buffer *out)
 {
     struct span reason = record_text(record, "status_code");
@@ -136,7 +144,10 @@ static void add_traffic(const struct display *display, json_t *record, struct bu
     add_note(out, "", fine ? SPAN("") : reason);
     if (count)
         buffer_printf(out, "  (%" PRIu64 " time%s)", count, count == 1 ? "" : "s");
+    if (!record_member(record, "dst_endpoint.hostname") && !record_member(record, "query"))
+        add_flooded_hosts(out, record_member(record, "unmapped.hosts"));
     add_note(out, "rule=", record_text(record, "firewall_rule.name"));
+    add_note(out, "approval=", record_text(record, "unmapped.approval"));
     add_note(out, "credential=", record_text(record, "unmapped.credential"));
     add_note(out, "model=", record_text(record, "ai_model.name"));
 }

@@ -37,6 +37,10 @@ struct reader {
     struct table cursors;
     struct link merging;
     uint64_t skipped;
+
+    void (*on_progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
+    void *watcher;
+    uint64_t done_bytes, total_bytes;
 };
 
 json_t *record_member(json_t *record, const char *path)
@@ -91,6 +95,14 @@ void reader_free(struct reader *reader)
     free(reader);
 }
 
+void reader_watch(struct reader *reader,
+                  void (*on_progress)(void *context, uint64_t done_bytes, uint64_t total_bytes),
+                  void *context)
+{
+    reader->on_progress = on_progress;
+    reader->watcher = context;
+}
+
 uint64_t reader_skipped(const struct reader *reader)
 {
     return reader->skipped;
@@ -99,6 +111,14 @@ uint64_t reader_skipped(const struct reader *reader)
 static bool is_index(const struct cursor *cursor)
 {
     return strcmp(cursor->segment.chain, INDEX_CHAIN) == 0;
+}
+
+static void count_read(struct reader *reader, const struct cursor *cursor, uint64_t bytes)
+{
+    if (!reader->on_progress || is_index(cursor))
+        return;
+    reader->done_bytes += bytes;
+    reader->on_progress(reader->watcher, reader->done_bytes, reader->total_bytes);
 }
 
 static void skip_line(struct reader *reader, const struct cursor *cursor)
@@ -156,6 +176,8 @@ static bool open_segment(struct reader *reader, struct cursor *cursor, struct er
     if (fd < 0)
         return errno == ENOENT || fail(err, "%s", trouble.message);
     if (is_too_old(reader, cursor, fd)) {
+        count_read(reader, cursor,
+                   store_bytes(reader->store, (struct segments){&cursor->segment, 1}));
         cursor->finished = !cursor->later.count;
         close(fd);
         return true;
@@ -176,6 +198,7 @@ static bool passes_unparsed(const struct reader_filter *filter, const struct sea
 static bool next_in_segment(struct reader *reader, struct cursor *cursor)
 {
     while (cursor->lines.fd >= 0 && lines_next(&cursor->lines, &cursor->line)) {
+        count_read(reader, cursor, cursor->lines.offset - cursor->offset);
         cursor->offset = cursor->lines.offset;
         if (!seal_parse(cursor->line, &cursor->parsed)) {
             skip_line(reader, cursor);
@@ -280,6 +303,8 @@ static bool merge(struct reader *reader, struct segments waiting, reader_record_
     struct segment index = {.chain = INDEX_CHAIN};
     bool fine = join_merge(reader, (struct segments){&index, 1}, err);
 
+    if (reader->on_progress)
+        reader->total_bytes = store_bytes(reader->store, waiting);
     while (fine) {
         struct cursor *cursor = earliest(reader);
 

@@ -21,6 +21,11 @@ struct reader;
 struct reader *reader_new(const struct store *store, const struct reader_filter *filter);
 void reader_free(struct reader *reader);
 
+/* Tells how far the first `reader_read` has got. */
+void reader_watch(struct reader *reader,
+                  void (*on_progress)(void *context, uint64_t done_bytes, uint64_t total_bytes),
+                  void *context);
+
 /* Gives the records that no earlier call gave. A line that is not one is skipped with a warning. */
 bool reader_read(struct reader *reader, reader_record_fn *on_record, void *context,
                  struct error *err);

@@ -3,6 +3,8 @@
 #include "audit/chain.h"
 #include "audit/reader.h"
 
+#include <stdlib.h>
+
 #define SECOND UINT64_C(1000)
 #define MINUTE (60 * SECOND)
 #define HOUR (60 * MINUTE)
@@ -162,6 +164,52 @@ void report_count(struct report *report, json_t *record)
         add(sum_of(report, &report->credentials, credential, host), record, count);
     if (model.len && (!record_is_denial(record) || record_member(record, "unmapped.usd")))
         add(sum_of(report, &report->models, model, SPAN("")), record, count);
+}
+
+static int descending(uint64_t a, uint64_t b, const struct sum *x, const struct sum *y)
+{
+    return a != b ? (a < b) - (a > b) : strcmp(x->name, y->name);
+}
+
+static int busiest_first(const void *a, const void *b)
+{
+    const struct sum *x = a, *y = b;
+
+    return descending(x->allowed + x->denied, y->allowed + y->denied, x, y);
+}
+
+static int dearest_first(const void *a, const void *b)
+{
+    const struct sum *x = a, *y = b;
+    int order = (x->usd < y->usd) - (x->usd > y->usd);
+
+    return order ? order : busiest_first(a, b);
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    const struct sum *x = a, *y = b;
+
+    return descending(x->first_ms, y->first_ms, x, y);
+}
+
+struct sum *report_rows(const struct table *table, enum report_order order, uint64_t first_since_ms,
+                        size_t *count)
+{
+    static int (*const comparisons[])(const void *, const void *) = {
+        [REPORT_BUSIEST_FIRST] = busiest_first,
+        [REPORT_DEAREST_FIRST] = dearest_first,
+        [REPORT_NEWEST_FIRST] = newest_first,
+    };
+    struct sum *rows = xcalloc(table->count, sizeof *rows);
+    const struct sum *sum;
+
+    *count = 0;
+    for (size_t at = 0; (sum = table_next(table, &at));)
+        if (sum->allowed + sum->denied && sum->first_ms >= first_since_ms)
+            rows[(*count)++] = *sum;
+    qsort(rows, *count, sizeof *rows, comparisons[order]);
+    return rows;
 }
 
 void report_free(struct report *report)

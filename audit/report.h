@@ -1,4 +1,4 @@
-/* audit/report.h: a log summed up, in bounded memory, and shown as one self-contained page. */
+/* audit/report.h: a log summed up, in bounded memory, and shown as one page or as JSON. */
 #pragma once
 
 #include "audit/finding.h"
@@ -38,8 +38,20 @@ struct report {
 void report_count(struct report *report, json_t *record);
 void report_free(struct report *report);
 
-/* `scope` says in words what was read. `verified` is NULL if the log could not be checked, and
+enum report_order {
+    REPORT_BUSIEST_FIRST,
+    REPORT_DEAREST_FIRST,
+    REPORT_NEWEST_FIRST,
+};
+
+/* Those with traffic in the report's time, and first seen from `first_since_ms` on. Free it. */
+struct sum *report_rows(const struct table *table, enum report_order order, uint64_t first_since_ms,
+                        size_t *count);
+
+/* `sandbox` is NULL if all were read. `verified` is NULL if the log could not be checked, and
  * `unchecked` then says why. */
-void report_write_page(const struct report *report, const char *scope,
+void report_write_page(const struct report *report, const char *sandbox,
                        const struct verify_report *verified, const char *unchecked,
+                       struct buffer *out);
+void report_write_json(const struct report *report, const struct verify_report *verified,
                        struct buffer *out);

@@ -2,6 +2,7 @@
  * escaping could do no more than spoil the layout. */
 #include "audit/report.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -11,6 +12,7 @@
 enum {
     ROWS_SHOWN = 25,
     CHART_HEIGHT = 120,
+    THINNEST_BAR = 2,
     BAR_STEP = 10,
     AXIS_PARTS = 4,
 };
@@ -159,47 +161,13 @@ static void put_cell(struct buffer *out, const struct sum *sum, enum cell cell)
     }
 }
 
-static int descending(uint64_t a, uint64_t b, const struct sum *x, const struct sum *y)
-{
-    return a != b ? (a < b) - (a > b) : strcmp(x->name, y->name);
-}
-
-static int busiest_first(const void *a, const void *b)
-{
-    const struct sum *x = a, *y = b;
-
-    return descending(x->allowed + x->denied, y->allowed + y->denied, x, y);
-}
-
-static int dearest_first(const void *a, const void *b)
-{
-    const struct sum *x = a, *y = b;
-    int order = (x->usd < y->usd) - (x->usd > y->usd);
-
-    return order ? order : busiest_first(a, b);
-}
-
-static int newest_first(const void *a, const void *b)
-{
-    const struct sum *x = a, *y = b;
-
-    return descending(x->first_ms, y->first_ms, x, y);
-}
-
-/* Rows with no traffic in the report's time, or first seen before `first_since_ms`, are left out.
- */
 static void put_table(struct buffer *out, const char *title, const struct table *table,
-                      int (*order)(const void *, const void *), uint64_t first_since_ms,
+                      enum report_order order, uint64_t first_since_ms,
                       const struct column *columns)
 {
-    struct sum *rows = xcalloc(table->count, sizeof *rows);
-    const struct sum *sum;
-    size_t count = 0;
+    size_t count;
+    struct sum *rows = report_rows(table, order, first_since_ms, &count);
 
-    for (size_t at = 0; (sum = table_next(table, &at));)
-        if (sum->allowed + sum->denied && sum->first_ms >= first_since_ms)
-            rows[count++] = *sum;
-    qsort(rows, count, sizeof *rows, order);
     buffer_printf(out, "<section%s><h2>%s</h2>\n%s",
                   columns[1].cell == CELL_REASON ? " class=wide" : "", title,
                   count ? "<table><tr>" : "<p class=dim>None.</p>\n");
@@ -221,6 +189,38 @@ static void put_table(struct buffer *out, const char *title, const struct table 
         buffer_printf(out, "<p class=dim>And %zu more.</p>\n", count - ROWS_SHOWN);
     buffer_add(out, SPAN("</section>\n"));
     free(rows);
+}
+
+static void put_scope(struct buffer *out, const struct report *report, const char *sandbox)
+{
+    buffer_printf(out, "<p class=dim>%s", sandbox ? "The sandbox " : "All sandboxes");
+    put_text(out, sandbox ? sandbox : "");
+    buffer_printf(out, ", from %s", report->since_ms ? "" : "the start of the log");
+    if (report->since_ms)
+        put_time(out, report->since_ms);
+    buffer_add(out, SPAN(" to "));
+    put_time(out, (uint64_t)clock_wall_ms());
+    buffer_add(out, SPAN(". Times are UTC.</p>\n"));
+}
+
+/* What a sound log can have, but its reader should know. */
+static void put_caveats(struct buffer *out, const struct verify_report *verified)
+{
+    size_t unsealed = 0, recovered = 0, pruned = 0;
+
+    for (size_t i = 0; i < verified->finding_count; i++) {
+        unsealed += verified->findings[i].kind == FINDING_UNSEALED;
+        recovered += verified->findings[i].kind == FINDING_RECOVERED;
+        pruned += verified->findings[i].kind == FINDING_RETENTION;
+    }
+    if (unsealed)
+        buffer_printf(out, "<p class=dim>%zu %s not ended, and may have unsigned records.</p>",
+                      unsealed, unsealed == 1 ? "chain has" : "chains have");
+    if (recovered)
+        buffer_printf(out, "<p class=dim>%zu %s finished after a crash.</p>", recovered,
+                      recovered == 1 ? "chain was" : "chains were");
+    if (pruned)
+        buffer_add(out, SPAN("<p class=dim>Retention has deleted older records.</p>"));
 }
 
 static void put_verdict(struct buffer *out, const struct verify_report *verified,
@@ -250,6 +250,8 @@ static void put_verdict(struct buffer *out, const struct verify_report *verified
         put_text(out, finding->text);
         buffer_add(out, SPAN("</p>"));
     }
+    if (verified)
+        put_caveats(out, verified);
     buffer_add(out, SPAN("</div>\n"));
 }
 
@@ -303,7 +305,10 @@ static void put_chart(struct buffer *out, const struct report *report)
             uint64_t count = denied ? report->denied[i] : report->allowed[i];
             double height = (double)count * CHART_HEIGHT / (double)peak;
 
-            top -= height;
+            /* One denial among thousands of requests must still show. */
+            if (count && height < THINNEST_BAR)
+                height = THINNEST_BAR;
+            top = top > height ? top - height : 0;
             if (count)
                 buffer_printf(out,
                               "<rect class=%s x=%zu y=%.2f width=%d height=%.2f><title>%" PRIu64
@@ -320,7 +325,7 @@ static void put_chart(struct buffer *out, const struct report *report)
     buffer_add(out, SPAN("</div>\n"));
 }
 
-void report_write_page(const struct report *report, const char *scope,
+void report_write_page(const struct report *report, const char *sandbox,
                        const struct verify_report *verified, const char *unchecked,
                        struct buffer *out)
 {
@@ -330,15 +335,14 @@ void report_write_page(const struct report *report, const char *scope,
     static const struct column hosts[] = {{CELL_NAME, "Host"},         {CELL_ALLOWED, "Allowed"},
                                           {CELL_DENIED, "Denied"},     {CELL_SENT, "Sent"},
                                           {CELL_RECEIVED, "Received"}, {0}};
-    static const struct column denials[] = {{CELL_NAME, "Host"},
-                                            {CELL_REASON, "Reason"},
-                                            {CELL_NOTE, "A rule that would allow the first"},
-                                            {CELL_DENIED, "Times"},
-                                            {CELL_LAST, "Last"},
-                                            {0}};
+    static const struct column denials[] = {
+        {CELL_NAME, "Host"},    {CELL_REASON, "Reason"}, {CELL_NOTE, "Would be allowed by"},
+        {CELL_DENIED, "Times"}, {CELL_LAST, "Last"},     {0}};
     static const struct column credentials[] = {{CELL_NAME, "Credential"},
                                                 {CELL_NOTE, "First sent to"},
                                                 {CELL_ALLOWED, "Requests"},
+                                                {CELL_SENT, "Sent"},
+                                                {CELL_RECEIVED, "Received"},
                                                 {CELL_LAST, "Last"},
                                                 {0}};
     static const struct column models[] = {{CELL_NAME, "Model"},
@@ -351,18 +355,17 @@ void report_write_page(const struct report *report, const char *scope,
         {CELL_NAME, "Host"}, {CELL_NOTE, "By"}, {CELL_FIRST, "First seen"}, {0}};
 
     buffer_add_string(out, page_start);
-    buffer_add(out, SPAN("<p class=dim>"));
-    put_text(out, scope);
-    buffer_add(out, SPAN(" Times are UTC.</p>\n"));
+    put_scope(out, report, sandbox);
     put_verdict(out, verified, unchecked);
     put_totals(out, &report->all);
     put_chart(out, report);
     buffer_add(out, SPAN("<main>\n"));
-    put_table(out, "Sandboxes", &report->sandboxes, busiest_first, 0, sandboxes);
-    put_table(out, "Spend", &report->models, dearest_first, 0, models);
-    put_table(out, "Denials", &report->denials, busiest_first, 0, denials);
-    put_table(out, "Hosts", &report->hosts, busiest_first, 0, hosts);
-    put_table(out, "First-seen hosts", &report->hosts, newest_first, report->since_ms, newcomers);
-    put_table(out, "Credentials", &report->credentials, busiest_first, 0, credentials);
+    put_table(out, "Sandboxes", &report->sandboxes, REPORT_BUSIEST_FIRST, 0, sandboxes);
+    put_table(out, "Spend", &report->models, REPORT_DEAREST_FIRST, 0, models);
+    put_table(out, "Denials", &report->denials, REPORT_BUSIEST_FIRST, 0, denials);
+    put_table(out, "Hosts", &report->hosts, REPORT_BUSIEST_FIRST, 0, hosts);
+    put_table(out, "First-seen hosts", &report->hosts, REPORT_NEWEST_FIRST, report->since_ms,
+              newcomers);
+    put_table(out, "Credentials", &report->credentials, REPORT_BUSIEST_FIRST, 0, credentials);
     buffer_add(out, SPAN("</main></html>\n"));
 }

@@ -192,6 +192,20 @@ struct segments segments_of(struct segments all, const char *chain)
     return (struct segments){all.items + low, high - low};
 }
 
+uint64_t store_bytes(const struct store *store, struct segments segments)
+{
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < segments.count; i++) {
+        struct store_name name = segment_name(&segments.items[i]);
+        struct stat status;
+
+        if (fstatat(store->fd, name.text, &status, 0) == 0)
+            total += (uint64_t)status.st_size;
+    }
+    return total;
+}
+
 bool store_is_live(const struct store *store, const char *chain)
 {
     struct store_name name = live_name("%s", chain);

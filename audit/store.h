@@ -67,6 +67,9 @@ const char **store_live_names(const struct store *store, struct arena *arena, st
 /* The segments of one chain. */
 struct segments segments_of(struct segments all, const char *chain);
 
+/* Their size on disk. One that is gone counts for nothing. */
+uint64_t store_bytes(const struct store *store, struct segments segments);
+
 /* Whether the chain has yet to be ended, by its keeper or by a recovery. */
 bool store_is_live(const struct store *store, const char *chain);
 

@@ -307,14 +307,7 @@ static bool verify_directory(struct survey *survey, struct error *err)
 
     if (lock >= 0)
         close(lock);
-    survey->total_bytes = survey->index_size;
-    for (size_t i = 0; listed && i < survey->segments.count; i++) {
-        struct store_name name = segment_name(&survey->segments.items[i]);
-        struct stat status;
-
-        if (fstatat(survey->store.fd, name.text, &status, 0) == 0)
-            survey->total_bytes += (uint64_t)status.st_size;
-    }
+    survey->total_bytes = survey->index_size + store_bytes(&survey->store, survey->segments);
     return listed && verify_index(survey, err) && verify_chains(survey, err);
 }
 

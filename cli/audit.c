@@ -125,6 +125,7 @@ static const struct flag checkpoint_flags[] = {
 
 static const struct flag report_flags[] = {
     LOG_FILTER_FLAGS,
+    {"json", NULL, "print its figures as JSON instead", false},
     {0},
 };
 

@@ -4,6 +4,7 @@
 #include "audit/recover.h"
 #include "base/clock.h"
 #include "base/say.h"
+#include "cli/audit_progress.h"
 
 #include <unistd.h>
 
@@ -55,8 +56,13 @@ bool read_log(const struct store *store, const struct reader_filter *filter,
               reader_record_fn *on_record, void *context, struct error *err)
 {
     struct reader *reader = reader_new(store, filter);
+    struct audit_progress progress = audit_progress_start("reading the log");
+
+    reader_watch(reader, audit_progress_show, &progress);
+
     bool read = reader_read(reader, on_record, context, err);
 
+    audit_progress_end(&progress);
     reader_free(reader);
     return read;
 }

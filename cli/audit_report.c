@@ -34,21 +34,23 @@ static bool may_write(const char *path, struct error *err)
 static void write_page(const struct args *args, struct report *report, const char *path,
                        struct error *err)
 {
-    const char *sandbox = args_value(args, "sandbox"), *since = args_value(args, "since");
-    const char *scope = arena_format(
-        &report->arena, "%s%s, %s%s.", sandbox ? "The sandbox " : "All sandboxes",
-        sandbox ? sandbox : "", since ? "since " : "the whole log", since ? since : "");
     struct verify_report verified = {0};
     struct error unchecked = {0};
-    struct buffer page = {0};
+    struct buffer page = {.limit = SIZE_MAX / 2}; /* the rows are bounded already */
     bool checked = audit_verify_home(args, &verified, &unchecked);
 
-    report_write_page(report, scope, checked ? &verified : NULL, unchecked.message, &page);
+    if (args_has(args, "json"))
+        report_write_json(report, checked ? &verified : NULL, &page);
+    else
+        report_write_page(report, args_value(args, "sandbox"), checked ? &verified : NULL,
+                          unchecked.message, &page);
     if (!path)
         fputs(buffer_string(&page), stdout);
     else if (file_replace(path, buffer_span(&page), 0600, FILE_CACHED, err))
         say("wrote %s", path);
-    if (checked && verified.problems)
+    if (!checked)
+        say_warning("the log was not checked: %s", unchecked.message);
+    else if (verified.problems)
         say_warning("the log does not verify; `keysluice audit verify` says more");
     buffer_free(&page);
     arena_free(&verified.arena);
@@ -62,7 +64,9 @@ int audit_report_command(const struct args *args, struct error *err)
     struct context context = {0};
     struct report report = {0};
 
-    if (strcmp(path, "-") == 0)
+    if (args_has(args, "json") && args->operands.count)
+        return fail_usage(err, "--json prints to stdout; leave out FILE");
+    if (args_has(args, "json") || strcmp(path, "-") == 0)
         path = NULL;
 
     bool opened = read_log_filter(args, &filter, err) && (!path || may_write(path, err)) &&

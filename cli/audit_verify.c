@@ -1,25 +1,16 @@
 #include "cli/audit_verify.h"
 
 #include "audit/verify.h"
-#include "base/clock.h"
 #include "base/file.h"
 #include "base/say.h"
 #include "base/text.h"
+#include "cli/audit_progress.h"
 #include "cli/context.h"
 
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-enum {
-    PROGRESS_MS = 500,
-};
-
-struct progress {
-    int64_t due_ms;
-    bool shown;
-};
 
 static struct seal_key own_key(const struct context *context)
 {
@@ -118,17 +109,6 @@ static bool read_request(const struct args *args, struct arena *arena,
     return ready;
 }
 
-static void on_progress(void *context, uint64_t done_bytes, uint64_t total_bytes)
-{
-    struct progress *progress = context;
-
-    if (clock_steady_ms() < progress->due_ms || done_bytes >= total_bytes)
-        return;
-    fprintf(stderr, "\rverifying: %" PRIu64 "%% of %" PRIu64 " MiB", done_bytes * 100 / total_bytes,
-            total_bytes >> 20);
-    *progress = (struct progress){clock_steady_ms() + PROGRESS_MS, true};
-}
-
 static void print_finding(const struct finding *finding)
 {
     struct buffer file = {0};
@@ -182,14 +162,12 @@ static void print_report_json(const struct verify_report *report)
 
 static bool verify(const struct args *args, struct verify_report *report, struct error *err)
 {
-    struct progress progress = {.due_ms = clock_steady_ms() + PROGRESS_MS};
-    struct verify_request request = {.on_progress = isatty(STDERR_FILENO) ? on_progress : NULL,
-                                     .context = &progress};
+    struct audit_progress progress = audit_progress_start("verifying");
+    struct verify_request request = {.on_progress = audit_progress_show, .context = &progress};
     struct arena arena = {0};
     bool done = read_request(args, &arena, &request, err) && verify_log(&request, report, err);
 
-    if (progress.shown)
-        fputs("\r\033[K", stderr);
+    audit_progress_end(&progress);
     arena_free(&arena);
     return done;
 }

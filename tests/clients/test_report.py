@@ -80,6 +80,6 @@ def test_report_is_rendered(origin, serve, home):
     assert json.loads(re.search("<body>(.*)</body>", shown)[1]) == {
         "overflows": False, "bars": True, "strays": 0, "text": True}
     if PICTURE:
-        home.execute(*CHROMIUM, "--screenshot=report.png", "--window-size=1160,1090",
+        home.execute(*CHROMIUM, "--screenshot=report.png", "--window-size=1160,1110",
                      home.work / "keysluice-report.html")
         shutil.copy(home.work / "report.png", PICTURE)

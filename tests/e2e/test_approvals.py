@@ -82,6 +82,7 @@ def test_the_log_has_each_answer_and_no_placeholder(origin, serve, home, later):
     assert home.record(reason="not-approved")["unmapped.approval"] == "denied"
     answers = home.records(**{"entity.type": "Approval"})
     assert [record["metadata.is_truncated"] for record in answers] == [True] * 3
+    assert "  approval=granted  " in home.run("audit").stdout
     assert placeholder[-32:] not in json.dumps(home.records())
 
 

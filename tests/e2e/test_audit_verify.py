@@ -1,5 +1,6 @@
 """A changed log does not verify, by `audit verify` or by the verifier in contrib/."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -8,9 +9,12 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+
+from support import TIMEOUT, wait_for
 
 API = "https://api.example.test"
 VERIFIER = Path(__file__).resolve().parents[2] / "contrib/verify_audit.py"
@@ -122,6 +126,21 @@ def test_the_report_gives_file_and_line(log, home):
     assert home.run("audit", "verify", status=1).stdout == (
         f"changed    {segment.name.split('.')[0]}: record 1 was changed ({segment.name}:2)\n"
         "The log does not verify: 1 problem.\n")
+
+
+def test_a_slow_verification_shows_progress_on_a_terminal(log, home):
+    ours, theirs = os.openpty()
+    with open(ours, "rb", 0) as terminal, (log.path / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = home.spawn("audit", "verify", stderr=theirs)
+        os.close(theirs)
+        wait_for(lambda: re.search(rf"-> FLOCK .*:{os.fstat(lock.fileno()).st_ino} ",
+                                   Path("/proc/locks").read_text()), "verify to wait")
+        time.sleep(0.5)  # at least as long as progress is held back
+        fcntl.flock(lock, fcntl.LOCK_UN)
+
+        assert process.wait(TIMEOUT) == 0
+        assert re.match(rb"\rverifying: \d+% of 0 MiB", terminal.read(999))
 
 
 def test_any_changed_byte_is_found(log):

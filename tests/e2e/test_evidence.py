@@ -181,6 +181,25 @@ def test_report_shows_spend_and_the_hosts_of_a_flood(origin, serve, home):
     assert home.records(**{"metadata.event_code": "repeated", "host": None})
     assert [(row[0], row[3]) for row in page.tables["Denials"][1:]] == [
         ("a.example.test", "750"), ("b.example.test", "750")]
+    assert "  hosts=" in home.run("audit", "--denied").stdout
+
+    figures = json.loads(home.run("audit", "report", "--json").stdout)
+
+    assert figures["verified"] and not list(home.work.glob("*.html"))
+    assert [figures["totals"][name] for name in ("allowed", "denied", "usd", "unpriced")] == [
+        5, 1500, 2.5, 3]
+    assert sum(slot["denied"] for slot in figures["timeline"]) == 1500
+    assert [(row["name"], row["reason"], row["denied"]) for row in figures["denials"]] == [
+        ("a.example.test", "host-not-allowed", 750), ("b.example.test", "host-not-allowed", 750)]
+    assert "leave out FILE" in home.run("audit", "report", "--json", "a.json", status=2).stderr
+
+
+def test_report_gives_its_times_and_says_what_is_not_sealed(serve, home):
+    serve()
+
+    page = Page(home.run("audit", "report", "-", "--since", "2020-02-03T04:05:06+01:00").stdout)
+
+    assert "from 2020-02-03 03:05:06 to 2" in page.text and "1 chain has not ended" in page.text
 
 
 def test_report_says_when_the_log_was_changed(origin, sandbox, home):
