@@ -217,9 +217,13 @@ int audit_checkpoint_command(const struct args *args, struct error *err)
     struct store store = {.fd = -1};
     struct buffer head = {0};
 
-    if (context_for_command(&context, args, NEED_CONFIG, err) &&
-        store_open(&store, context.config->audit_dir, false, err) && head_write(&store, &head, err))
-        fputs(buffer_string(&head), stdout);
+    if (context_for_command(&context, args, NEED_CONFIG, err)) {
+        if (store_open(&store, context.config->audit_dir, false, err) &&
+            head_write(&store, &head, err))
+            fputs(buffer_string(&head), stdout);
+        else
+            error_prefix(err, "the audit log has no head to print");
+    }
     buffer_free(&head);
     store_close(&store);
     context_close(&context);

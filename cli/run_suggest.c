@@ -23,6 +23,7 @@ struct suggestion {
     size_t path_count;
     struct span directory; /* the longest that holds every path, with its final slash */
     bool too_many_paths;
+    bool too_wide; /* a whole host, for a request that no rule can name */
 };
 
 bool suggestions_open(struct suggestions *all, const char *path, struct error *err)
@@ -48,7 +49,8 @@ static bool mentions(struct span text, struct span word)
     return span_find(text, word) < text.len;
 }
 
-/* A refusal offers the whole of an unlisted host. This is the rule for the one request. */
+/* A refusal offers the whole of an unlisted host. This is the rule for the one request, or
+ * empty if its method or path cannot be written in one. */
 static struct span narrow_rule(const struct entry_begin *begin, const struct entry_end *end,
                                char out[REFUSAL_TEXT_SIZE])
 {
@@ -60,11 +62,12 @@ static struct span narrow_rule(const struct entry_begin *begin, const struct ent
                               .target = begin->target};
 
     if (!span_eq(end->reason, span_of(reason_name(REASON_HOST_NOT_ALLOWED))) ||
-        !span_starts(begin->target, SPAN("/")) || mentions(end->hint, SPAN("credential: ")) ||
-        !host_parse(begin->host, &host) ||
-        !*policy_hint(&request, &(struct decision){.reason = REASON_REQUEST_NOT_ALLOWED}, out))
+        !begin->target.len || mentions(end->hint, SPAN("credential: ")))
         return end->hint;
-    return span_of(out);
+    if (!span_starts(begin->target, SPAN("/")) || !host_parse(begin->host, &host))
+        return SPAN("");
+    return span_of(
+        policy_hint(&request, &(struct decision){.reason = REASON_REQUEST_NOT_ALLOWED}, out));
 }
 
 static struct span common_directory(struct span a, struct span b)
@@ -99,7 +102,8 @@ void suggestions_add(struct suggestions *all, const struct entry_begin *begin,
     if (!all->path || end->hint.len == 0 || span_eq(begin->approval, SPAN("denied")))
         return;
 
-    struct span rule = narrow_rule(begin, end, narrow);
+    struct span exact = narrow_rule(begin, end, narrow);
+    struct span rule = exact.len ? exact : end->hint;
     size_t host_at = size_min(rule.len, span_find(rule, SPAN("://")) + 3);
     size_t path_at = span_starts(rule, SPAN("{"))
                          ? rule.len
@@ -114,6 +118,7 @@ void suggestions_add(struct suggestions *all, const struct entry_begin *begin,
     if (!item) {
         item = arena_alloc(&all->arena, 1, sizeof *item);
         item->text = arena_copy(&all->arena, key);
+        item->too_wide = !exact.len;
         table_put(&all->by_key, item->text, item);
         all->items = arena_grow(&all->arena, all->items, all->count, sizeof(struct suggestion *));
         all->items[all->count++] = item;
@@ -122,14 +127,18 @@ void suggestions_add(struct suggestions *all, const struct entry_begin *begin,
         add_path(all, item, span_skip(rule, path_at));
 }
 
-/* The two keys that lift a guard are not offered as ready to use. */
-static void write_rule(struct buffer *out, struct span text, struct span path, const char *tail)
+/* What lifts a guard, or allows far more than was asked, is not offered as ready to use. */
+static void write_rule(struct buffer *out, const struct suggestion *item, struct span path,
+                       const char *tail)
 {
-    bool risky =
-        mentions(text, SPAN("foreign_credentials: ")) || mentions(text, SPAN("addresses: "));
-
-    buffer_add_string(out, risky ? "  # This one lifts a guard:\n  # - " : "  - ");
-    text_escape(out, text);
+    if (mentions(item->text, SPAN("foreign_credentials: ")) ||
+        mentions(item->text, SPAN("addresses: ")))
+        buffer_add(out, SPAN("  # This one lifts a guard:\n  # - "));
+    else if (item->too_wide)
+        buffer_add(out, SPAN("  # The whole host, as no rule can name its request:\n  # - "));
+    else
+        buffer_add(out, SPAN("  - "));
+    text_escape(out, item->text);
     text_escape(out, path);
     buffer_printf(out, "%s\n", tail);
 }
@@ -142,9 +151,9 @@ static void write_policy(const struct suggestions *all, struct buffer *out)
         const struct suggestion *item = all->items[i];
 
         if (item->too_many_paths || item->path_count == 0)
-            write_rule(out, item->text, item->directory, item->path_count ? "**" : "");
+            write_rule(out, item, item->directory, item->path_count ? "**" : "");
         for (size_t k = 0; !item->too_many_paths && k < item->path_count; k++)
-            write_rule(out, item->text, item->paths[k], "");
+            write_rule(out, item, item->paths[k], "");
     }
     if (all->left_out)
         buffer_printf(out, "# %llu more denials did not fit: see `keysluice audit --denied`.\n",

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -204,6 +205,33 @@ def test_gateway_request_is_held_and_withdrawn(origin, serve, home):
     answer(home, "--once")
 
     assert stayer.wait(TIMEOUT) == 0 and len(origin.requests) == 1
+
+
+def test_only_an_approved_call_is_reserved_and_metered(origin, serve, home, later):
+    finish = threading.Event()
+    origin.on("*", lambda _: finish.wait(TIMEOUT) and {
+        "usage": {"prompt_tokens": 30, "completion_tokens": 70}})
+    home.secret("billing", host=API, api="openai")
+    client = serve(policy={"use": "billing", "ask": API, "budget": {"tokens": 5000}}).client()
+    chat = f"https://{API}/v1/chat/completions", json.dumps({"model": "m", "max_tokens": 1000})
+
+    def used():
+        return json.loads(home.run("usage", "--budgets", "--json").stdout)[0]["tokens_used"]
+
+    denied = later(client.post, *chat)
+    answer(home, "--deny")
+    assert (denied.result(TIMEOUT).reason, used()) == ("not-approved", 0)
+    approved = later(client.post, *chat)
+    answer(home, "--once")
+    wait_for(lambda: origin.requests)
+    assert used() > 1000
+    finish.set()
+
+    assert approved.result(TIMEOUT).status == 200
+    wait_for(lambda: used() == 100, "the reservation to be settled")
+    assert home.record(reason="ok", kind=4002)["message_context.completion_tokens"] == 70
+    assert home.record(reason="not-approved")["message_context"] is None
+    assert [row["requests"] for row in json.loads(home.run("usage", "--json").stdout)] == [1]
 
 
 def test_reload_ends_only_the_open_relay_that_was_never_approved(listen, serve, home, later):

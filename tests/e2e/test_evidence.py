@@ -35,6 +35,16 @@ def test_suggestion_that_lifts_a_guard_is_a_comment(origin, sandbox, home):
     home.run("policy", "explain", "--policy", "new.yaml", "GET", f"{API}/me", status=1)
 
 
+def test_odd_request_does_not_get_its_whole_host_suggested(origin, sandbox, home):
+    sandbox(suggest="new.yaml").sh(fetch_all(
+        f"{DOCS}/a", f"{DOCS}/%1b", f"{DOCS}/{'x' * 3000}", f"-X M_1 {DOCS}/a",
+        f"-X OPTIONS --request-target '*' {DOCS}"))
+
+    assert "  # - docs.example.test\n" in (home.work / "new.yaml").read_text()
+    home.run("policy", "explain", "--policy", "new.yaml", "GET", f"{DOCS}/a")
+    home.run("policy", "explain", "--policy", "new.yaml", "GET", f"{DOCS}/b", status=1)
+
+
 def test_suggest_overwrites_only_its_own_file(home):
     policy = home.write("mine.yaml", "allow: [example.test]\n")
 
