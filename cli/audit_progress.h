@@ -12,5 +12,5 @@ struct audit_progress {
 
 /* Nothing shows in the first half second, or unless stderr is a terminal. */
 struct audit_progress audit_progress_start(const char *doing);
-void audit_progress_show(void *progress, uint64_t done_bytes, uint64_t total_bytes);
+void audit_progress_show(void *context, uint64_t done_bytes, uint64_t total_bytes);
 void audit_progress_end(const struct audit_progress *progress);
