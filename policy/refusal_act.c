@@ -3,12 +3,14 @@
 #include "policy/content/terms.h"
 #include "policy/wording.h"
 
+static struct span repository_path(const struct request *request)
+{
+    return git_route(request->method, request_path(request), request_query(request)).repository;
+}
+
 static struct span repository_of(const struct request *request)
 {
-    struct git_route route =
-        git_route(request->method, request_path(request), request_query(request));
-
-    return span_skip(route.repository, 1);
+    return span_skip(repository_path(request), 1);
 }
 
 /* A name from a body is repeated only if it cannot be taken for a pattern, or end its quotes. */
@@ -41,7 +43,7 @@ static void hint_git(struct line *line, const struct request *request, const str
 {
     struct span repository = repository_of(request);
 
-    line->spoilt |= span_has(repository, ':') || path_may_be_ambiguous(repository);
+    line->spoilt |= span_has(repository, ':') || path_may_be_ambiguous(repository_path(request));
     if (act->kind == ACT_FETCH || with_fetch)
         put_names(line, "fetch: [\"", repository, act->kind == ACT_FETCH ? "\"]" : "\"], ");
     if (act->kind == ACT_PUSH) {
