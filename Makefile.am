@@ -51,3 +51,4 @@ include capture/local.mk
 include proxy/local.mk
 include cli/local.mk
 include contrib/local.mk
+include tests/fuzz/local.mk

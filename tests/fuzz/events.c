@@ -1,0 +1,213 @@
+/* tests/fuzz/events.c: event streams, the usage that the meter finds in an answer, and the request
+ * that it reads before. An input is a letter for which, a byte for the split, and the text. */
+#include "proxy/http/events.h"
+#include "base/wire.h"
+#include "proxy/meter/answer.h"
+#include "proxy/meter/multipart.h"
+#include "proxy/meter/order.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <jansson.h>
+
+/* ---- Server-sent events ---- */
+
+static void note_event(struct buffer *out, struct span type, struct span data)
+{
+    wire_put_bytes(out, type);
+    wire_put_bytes(out, data);
+}
+
+/* WHATWG HTML, section 9.2.6, line by line. */
+static void read_plainly(struct span stream, struct buffer *out)
+{
+    struct buffer data = {0};
+    struct span type = {0}, name, value;
+
+    stream = span_skip(stream, span_starts(stream, SPAN("\xef\xbb\xbf")) ? 3 : 0);
+    for (size_t len;
+         (len = size_min(span_index(stream, '\r'), span_index(stream, '\n'))) < stream.len;) {
+        span_cut(span_take(stream, len), ':', &name, &value);
+        value = span_skip(value, span_starts(value, SPAN(" ")));
+        stream = span_skip(stream, len);
+        stream = span_skip(stream, span_starts(stream, SPAN("\r\n")) ? 2 : 1);
+        if (span_eq(name, SPAN("event")))
+            type = value;
+        if (span_eq(name, SPAN("data")) && buffer_add(&data, value))
+            buffer_add_byte(&data, '\n');
+        if (len > 0)
+            continue;
+        if (buffer_len(&data) > 1)
+            note_event(out, type, span_take(buffer_span(&data), buffer_len(&data) - 1));
+        buffer_clear(&data);
+        type = SPAN("");
+    }
+    buffer_free(&data);
+}
+
+static void expect_rewritable(const struct server_event *event)
+{
+    struct buffer out = {0}, got = {0}, wanted = {0};
+
+    buffer_add_byte(&out, '\n'); /* it is never the first in the stream that is read here */
+    events_rewrite(&out, event, SPAN("a\nb"));
+    read_plainly(buffer_span(&out), &got);
+    wire_put_bytes(&wanted, SPAN("a\nb"));
+    expect(span_ends(buffer_span(&got), buffer_span(&wanted)));
+    buffer_free(&out);
+    buffer_free(&got);
+    buffer_free(&wanted);
+}
+
+static void fuzz_stream(struct span stream, uint8_t seed, size_t limit)
+{
+    struct event_reader reader = {.limit = limit};
+    struct buffer wanted = {0}, got = {0}, raw = {0};
+    struct server_event event;
+    bool is_whole = true;
+
+    for (struct cutter cut = CUTTER(stream, seed); cut_next(&cut);) {
+        for (enum event_result result;
+             (result = events_next(&reader, &cut.piece, &event)) != EVENT_MORE;) {
+            is_whole &= result == EVENT_READY;
+            if (result != EVENT_READY)
+                continue;
+            expect(event.raw.len <= limit);
+            buffer_add(&raw, event.raw);
+            if (event.data.len)
+                note_event(&got, event.type, event.data);
+            expect_rewritable(&event);
+        }
+    }
+    buffer_add(&raw, events_unfinished(&reader));
+    read_plainly(stream, &wanted);
+    understood = buffer_len(&got) > 0;
+    expect(is_whole || stream.len > limit);
+    expect(!is_whole || span_eq(buffer_span(&raw), stream));
+    expect(!is_whole || span_eq(buffer_span(&got), buffer_span(&wanted)));
+    events_free(&reader);
+    buffer_free(&wanted);
+    buffer_free(&got);
+    buffer_free(&raw);
+}
+
+/* ---- The meter ---- */
+
+static struct usage usage_of(struct span body, uint8_t seed, bool several)
+{
+    struct answer answer = {.tally.several = several};
+
+    answer_begin(&answer, &(struct fields){0});
+    for (struct cutter cut = CUTTER(body, seed); cut_next(&cut);)
+        answer_take(&answer, cut.piece);
+    answer_end(&answer);
+    answer_free(&answer);
+    return tally_usage(&answer.tally);
+}
+
+static void fuzz_answer(struct span body, uint8_t seed, bool several)
+{
+    struct usage whole = usage_of(body, 0, several), split = usage_of(body, seed, several);
+
+    understood |= whole.state == USAGE_KNOWN;
+    expect(whole.state == split.state && strcmp(whole.model, split.model) == 0);
+    expect(whole.input == split.input && whole.cached == split.cached);
+    expect(whole.output == split.output && whole.cache_write == split.cache_write);
+    expect(whole.cached + whole.cache_write <= whole.input && whole.reasoning <= whole.output);
+    expect(whole.cache_write_hour <= whole.cache_write);
+    expect(whole.state == USAGE_KNOWN || whole.input + whole.output == 0);
+}
+
+static json_t *parse(struct span text)
+{
+    return json_loadb(text.ptr, text.len, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+}
+
+/* Asking for usage changes nothing else in the request. */
+static void check_asking(const struct order *order, struct span body, json_t *before,
+                         struct arena *arena)
+{
+    struct span parts[] = {span_take(body, order->asking_from), span_of(order->asking),
+                           span_skip(body, order->asking_to)};
+    json_t *after = parse(arena_join(arena, parts, COUNT_OF(parts)));
+
+    expect(
+        json_is_true(json_object_get(json_object_get(after, "stream_options"), "include_usage")));
+    json_object_del(before, "stream_options");
+    json_object_del(after, "stream_options");
+    expect(json_equal(before, after));
+    json_decref(after);
+}
+
+static bool names_model(const struct call *call, const char *model)
+{
+    for (size_t i = 0; i < call->model_count; i++)
+        if (strcmp(call->models[i], model) == 0)
+            return true;
+    return false;
+}
+
+static void fuzz_order(struct span input)
+{
+    struct head head = {.method = SPAN("POST"), .target = take_line(&input)};
+    struct arena arena = {0};
+    struct route route = route_of(&head, &arena);
+    struct order order;
+
+    order_start(&order, &route, API_OPENAI, &arena);
+    order_read(&order, &route, input, &arena);
+    understood = !order.problem;
+    for (size_t i = 0; i < order.call.model_count; i++)
+        expect(model_name_is_valid(span_of(order.call.models[i])));
+
+    json_t *json = order.problem ? NULL : parse(input);
+    const char *model = json_string_value(json_object_get(json, "model"));
+
+    if (model && !route.model.len && (route.form == FORM_CHAT || route.form == FORM_MESSAGES))
+        expect(names_model(&order.call, model));
+    if (json && route.form == FORM_MESSAGES && !order.call.open_output)
+        expect(json_number_value(json_object_get(json, "max_tokens")) <=
+               (double)order.call.max_output);
+    if (json && order.asking)
+        check_asking(&order, input, json, &arena);
+    json_decref(json);
+    arena_free(&arena);
+}
+
+struct upload {
+    struct span body;
+    size_t count;
+};
+
+static void on_part(void *context, struct span name, struct span value)
+{
+    struct upload *upload = context;
+
+    expect(!span_has(name, '\n') && contains(upload->body, name) && contains(upload->body, value));
+    upload->count++;
+}
+
+/* No line that a server could take for a boundary is passed over. */
+static void fuzz_form(struct span body)
+{
+    struct upload upload = {.body = body};
+    size_t boundaries = 0;
+
+    understood = !multipart_visit(SPAN("multipart/form-data; boundary=b0"), body, on_part, &upload);
+    while (body.len)
+        boundaries += span_starts(take_line(&body), SPAN("--b0"));
+    expect(!understood || boundaries == upload.count + 1);
+}
+
+void fuzz_events(struct span input)
+{
+    uint8_t letter = take_byte(&input), seed = take_byte(&input);
+
+    if (letter == 'o') {
+        fuzz_order(input);
+    } else if (letter == 'f') {
+        fuzz_form(input);
+    } else {
+        fuzz_stream(input, seed, letter == 's' ? 40 : 1 << 20);
+        fuzz_answer(input, seed, letter == 'n');
+    }
+}

@@ -1,0 +1,39 @@
+/* tests/fuzz/libfuzzer.c: `fuzzer TARGET [LIBFUZZER-OPTION]...`; alone, it lists the targets. */
+#include "tests/fuzz/fuzz.h"
+
+#include <stdio.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
+int __real_main(int argc, char **argv);
+int __wrap_main(int argc, char **argv);
+
+static const struct target targets[] = {TARGETS(TARGET_ROW)}, *chosen;
+static int word_count;
+static char **words;
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    chosen->run(span_at(bytes, size));
+    return 0;
+}
+
+static int start_libfuzzer(void)
+{
+    return __real_main(word_count, words);
+}
+
+int __wrap_main(int argc, char **argv)
+{
+    for (chosen = targets; chosen < targets + COUNT_OF(targets); chosen++) {
+        if (argc == 1) {
+            puts(chosen->name);
+        } else if (strcmp(argv[1], chosen->name) == 0) {
+            word_count = argc - 1;
+            words = argv + 1;
+            return rig_run(start_libfuzzer);
+        }
+    }
+    if (argc > 1)
+        fprintf(stderr, "%s: there is no target %s\n", argv[0], argv[1]);
+    return argc > 1 ? 2 : 0;
+}

@@ -1,0 +1,376 @@
+/* tests/fuzz/masker.c: no whole secret gets through the masker, or through a sieve in front of it.
+ */
+#include "base/text.h"
+#include "base/wire.h"
+#include "proxy/http/websocket.h"
+#include "proxy/mask/sieve.h"
+#include "tests/fuzz/fuzz.h"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+enum {
+    MAX_OUTPUT = 128 << 10, /* an input that expands past this is given up */
+};
+
+struct run {
+    struct quarry quarry;
+    struct sink sink;
+    struct buffer out;
+    bool failed;
+};
+
+static void collect(struct sink *sink, struct span bytes)
+{
+    buffer_add(&CONTAINER_OF(sink, struct run, sink)->out, bytes);
+}
+
+/* With no matcher, it looks for KEY_TEXT. */
+static void run_init(struct run *run, struct matcher *matcher)
+{
+    static struct matcher *for_key;
+
+    if (!for_key)
+        for_key = matcher_new(&SPAN(KEY_TEXT), 1);
+    *run = (struct run){.quarry.first = matcher ? matcher : for_key, .sink.put = collect};
+    run->quarry.current = &run->quarry.first;
+}
+
+/* An odd seed also flushes now and then, as silence does. It frees the sieve. */
+static void pour(struct run *run, struct sieve *sieve, struct span bytes, uint8_t seed)
+{
+    size_t busy_steps = 0;
+
+    for (struct cutter cut = CUTTER(bytes, seed); cut_next(&cut);) {
+        for (enum progress progress = PROGRESS_BUSY; progress == PROGRESS_BUSY && !run->failed;) {
+            progress = sieve->ops->step(sieve, &cut.piece);
+            busy_steps += progress == PROGRESS_BUSY;
+            expect(progress != PROGRESS_FAILED || sieve->problem);
+            expect(progress != PROGRESS_HUNGRY || cut.piece.len == 0);
+            run->failed = progress == PROGRESS_FAILED || busy_steps > 64 ||
+                          buffer_len(&run->out) > MAX_OUTPUT;
+        }
+        if (!run->failed && seed % 2 && cut.rest.len % 3 == 1)
+            sieve->ops->flush(sieve);
+    }
+    run->failed = run->failed || !sieve->ops->finish(sieve);
+    understood = run->quarry.hits > 0;
+    sieve_free(sieve);
+}
+
+/* ---- Text ---- */
+
+static void add_hex(struct buffer *out, struct span bytes)
+{
+    for (size_t i = 0; i < bytes.len; i++)
+        buffer_printf(out, "%02x", (unsigned char)bytes.ptr[i]);
+}
+
+static void add_json_escaped(struct buffer *out, struct span bytes)
+{
+    for (size_t i = 0; i < bytes.len; i++)
+        buffer_printf(out, ascii_is_alnum(bytes.ptr[i]) && i % 3 ? "%c" : "\\u%04x",
+                      (unsigned char)bytes.ptr[i]);
+}
+
+static void add_raw(struct buffer *out, struct span bytes)
+{
+    buffer_add(out, bytes);
+}
+
+/* The low bits of `how` pick a spelling, and the next ones an escape to lay over it. */
+static void add_spelling(struct buffer *out, struct span secret, uint8_t how)
+{
+    static void (*const spellings[])(struct buffer *, struct span) = {add_raw, add_hex,
+                                                                      text_base64_encode};
+    static void (*const escapes[])(struct buffer *, struct span) = {add_raw, text_percent_encode,
+                                                                    add_json_escaped};
+    struct buffer plain = {0};
+
+    spellings[how % 3](&plain, secret);
+    escapes[how / 3 % 3](out, buffer_span(&plain));
+    buffer_free(&plain);
+}
+
+static bool is_usable(struct span secret)
+{
+    for (size_t i = 0; i < secret.len; i++)
+        if (secret.ptr[i] < ' ' || secret.ptr[i] > '~' || secret.ptr[i] == '*')
+            return false;
+    return secret.len >= SHORTEST_SECRET && secret.len <= 40;
+}
+
+static void expect_no_spelling(struct span text, struct span secret)
+{
+    struct buffer spelling = {0};
+
+    for (uint8_t how = 0; how < 3; how++) {
+        add_spelling(&spelling, secret, how);
+        expect(!contains(text, buffer_span(&spelling)));
+        buffer_clear(&spelling);
+    }
+    buffer_free(&spelling);
+}
+
+/* The first line is the secret. In the rest, `~` and a digit stand for a spelling of it. */
+static void fuzz_text(struct span input, uint8_t seed)
+{
+    struct span secret = take_line(&input), part;
+    struct buffer text = {0}, decoded = {0};
+    size_t ends[10], count = 0;
+    struct run run;
+
+    if (!is_usable(secret))
+        return;
+    while (span_cut(input, '~', &part, &input) && count < COUNT_OF(ends)) {
+        uint8_t how = take_byte(&input) - '0';
+
+        buffer_add(&text, part);
+        if (how % 9 >= 3) /* or what comes before could take the start for its own escape */
+            buffer_add(&text, SPAN("......"));
+        add_spelling(&text, secret, how);
+        ends[count++] = buffer_len(&text);
+    }
+    buffer_add(&text, part);
+    run_init(&run, matcher_new(&secret, 1));
+    pour(&run, sieve_for_content(&run.quarry, &run.sink, &(struct codings){0}), buffer_span(&text),
+         seed);
+
+    struct span out = buffer_span(&run.out);
+
+    expect(!run.failed && differs_only_by_stars(buffer_span(&text), out));
+    expect(run.quarry.hits > 0 || span_eq(out, buffer_span(&text)));
+    expect((run.quarry.hits > 0) >= (count > 0));
+    for (size_t i = 0; i < count; i++) /* base64 ends in a shared character, and padding */
+        expect(span_has(span_skip(span_take(out, ends[i]), ends[i] - size_min(ends[i], 19)), '*'));
+    expect_no_spelling(out, secret);
+    text_percent_decode(&decoded, out);
+    expect_no_spelling(buffer_span(&decoded), secret);
+    matcher_release(run.quarry.first);
+    buffer_free(&run.out);
+    buffer_free(&text);
+    buffer_free(&decoded);
+}
+
+/* ---- Compressed bodies ---- */
+
+/* As far as it can be decoded. True if that is all of it. */
+static bool decode(const struct codings *codings, struct span bytes, struct buffer *out)
+{
+    struct decoder *decoder = decoder_new(codings);
+    enum progress progress = PROGRESS_BUSY;
+
+    for (size_t steps = 0; progress == PROGRESS_BUSY && steps < 64; steps++) {
+        struct span piece = {0};
+
+        progress = decoder_read(decoder, &bytes, &piece);
+        if (progress != PROGRESS_FAILED)
+            buffer_add(out, piece);
+    }
+
+    bool is_whole = progress == PROGRESS_HUNGRY && decoder_is_complete(decoder);
+
+    decoder_free(decoder);
+    return is_whole;
+}
+
+static void fuzz_coded(struct span body, uint8_t seed, const struct codings *codings, char sieve)
+{
+    struct buffer content = {0}, decoded = {0};
+    bool is_whole = decode(codings, body, &content);
+    struct run run;
+
+    run_init(&run, NULL);
+    pour(&run,
+         sieve == 'c' ? sieve_for_content(&run.quarry, &run.sink, codings)
+                      : sieve_that_spools(&run.quarry, &run.sink, codings, sieve == 'f'),
+         body, seed);
+
+    struct span out = buffer_span(&run.out);
+
+    expect(!contains(out, SPAN(KEY_TEXT)));
+    if (sieve != 'c' && span_starts(body, out)) {
+        decode(codings, out, &decoded);
+        expect(!contains(buffer_span(&decoded), SPAN(KEY_TEXT)));
+    }
+    if (is_whole && !run.failed)
+        expect(span_eq(out, body) || differs_only_by_stars(buffer_span(&content), out));
+    buffer_free(&run.out);
+    buffer_free(&content);
+    buffer_free(&decoded);
+}
+
+/* Returns how many whole messages there are, and appends what they hold. */
+static size_t read_grpc(struct span bytes, const struct codings *codings, struct buffer *out)
+{
+    struct wire_reader in = {.rest = bytes};
+
+    for (size_t count = 0;; count++) {
+        bool is_compressed = wire_get_u8(&in) & 1;
+        struct span message = wire_get_raw(&in, wire_get_big(&in, 4));
+
+        if (in.failed)
+            return count;
+        if (is_compressed)
+            decode(codings, message, out);
+        else
+            buffer_add(out, message);
+        buffer_add_byte(out, '\n');
+    }
+}
+
+static void fuzz_grpc(struct span body, uint8_t seed, const struct codings *codings)
+{
+    struct buffer sent = {0}, got = {0};
+    size_t count = read_grpc(body, codings, &sent);
+    struct run run;
+
+    run_init(&run, NULL);
+    pour(&run, sieve_for_grpc(&run.quarry, &run.sink, codings->list[0]), body, seed);
+    expect(read_grpc(buffer_span(&run.out), codings, &got) == count || run.failed);
+    expect(!contains(buffer_span(&got), SPAN(KEY_TEXT)));
+    expect(run.failed || differs_only_by_stars(buffer_span(&sent), buffer_span(&got)));
+    buffer_free(&run.out);
+    buffer_free(&sent);
+    buffer_free(&got);
+}
+
+/* A letter for the sieve and a byte for the split; then, unless it is text, one for the codings. */
+void fuzz_masker(struct span input)
+{
+    uint8_t letter = take_byte(&input), seed = take_byte(&input);
+
+    if (letter != 'c' && letter != 's' && letter != 'f' && letter != 'g') {
+        fuzz_text(input, seed);
+        return;
+    }
+
+    uint8_t which = take_byte(&input);
+    struct codings codings = {{CODING_GZIP + which % 4, CODING_GZIP + which / 4 % 4},
+                              which & 0x80 && letter != 'g' ? 2 : 1};
+
+    if (letter == 'g')
+        fuzz_grpc(input, seed, &codings);
+    else
+        fuzz_coded(input, seed, &codings, (char)letter);
+}
+
+/* ---- WebSocket ---- */
+
+/* What a receiver makes of frames, by a reader of its own. A line feed ends each message. */
+struct received {
+    struct buffer data, controls;
+    size_t whole_len; /* of `data`, up to the end of the last whole message */
+    z_stream zlib;
+    bool is_compressed, is_broken;
+};
+
+static void inflate_into(struct received *r, struct span bytes)
+{
+    r->zlib.next_in = (const unsigned char *)bytes.ptr;
+    r->zlib.avail_in = (unsigned)bytes.len;
+    expect(r->zlib.state || inflateInit2(&r->zlib, -MAX_WBITS) == Z_OK);
+    for (bool more = bytes.len; more && !r->is_broken;) {
+        unsigned char piece[4096];
+
+        r->zlib.next_out = piece;
+        r->zlib.avail_out = sizeof piece;
+
+        int result = inflate(&r->zlib, Z_SYNC_FLUSH);
+
+        buffer_add(&r->data, span_at(piece, sizeof piece - r->zlib.avail_out));
+        more = r->zlib.avail_in || !r->zlib.avail_out;
+        if (result == Z_STREAM_END)
+            result = inflateResetKeep(&r->zlib); /* RFC 7692 section 7.2.3.4 */
+        r->is_broken =
+            (result != Z_OK && result != Z_BUF_ERROR) || buffer_len(&r->data) > MAX_OUTPUT;
+    }
+}
+
+static void receive_data(struct received *r, uint8_t first, struct span payload, bool is_whole)
+{
+    if (first & 0x0f)
+        r->is_compressed = first & 0x40;
+    if (r->is_compressed)
+        inflate_into(r, payload);
+    else
+        buffer_add(&r->data, payload);
+    if (!is_whole || !(first & 0x80))
+        return;
+    if (r->is_compressed)
+        inflate_into(r, WS_DEFLATE_TAIL);
+    buffer_add_byte(&r->data, '\n');
+    r->whole_len = buffer_len(&r->data);
+}
+
+static void receive(struct received *r, struct span frames)
+{
+    struct wire_reader in = {.rest = frames};
+    struct buffer payload = {0};
+
+    while (!r->is_broken) {
+        uint8_t first = wire_get_u8(&in), second = wire_get_u8(&in);
+        uint64_t len = second & 127;
+
+        if (len == 127) {
+            len = (uint64_t)wire_get_big(&in, 4) << 32;
+            len |= wire_get_big(&in, 4);
+        } else if (len == 126) {
+            len = wire_get_big(&in, 2);
+        }
+
+        struct span key = second & 128 ? wire_get_raw(&in, 4) : SPAN("\0\0\0\0");
+
+        if (in.failed)
+            break;
+        buffer_clear(&payload);
+        for (size_t i = 0; i < len && in.rest.len; i++)
+            buffer_add_byte(&payload, (char)(wire_get_u8(&in) ^ key.ptr[i % 4]));
+        if (!(first & 8))
+            receive_data(r, first, buffer_span(&payload), buffer_len(&payload) == len);
+        else if (buffer_len(&payload) == len && buffer_add(&r->controls, buffer_span(&payload)))
+            buffer_add_byte(&r->controls, '\n');
+    }
+    inflateEnd(&r->zlib);
+    buffer_free(&payload);
+}
+
+static void received_free(struct received *r)
+{
+    buffer_free(&r->data);
+    buffer_free(&r->controls);
+}
+
+/* A letter, `w` for the watch that a client's frames get; a byte for the split; the frames. */
+void fuzz_websocket(struct span input)
+{
+    bool watches = take_byte(&input) == 'w';
+    uint8_t seed = take_byte(&input);
+    struct received sent = {0}, got = {0};
+    struct run run;
+
+    run_init(&run, NULL);
+    pour(&run,
+         watches
+             ? sieve_that_watches(&run.quarry, &run.sink, sieve_for_websocket(&run.quarry, NULL))
+             : sieve_for_websocket(&run.quarry, &run.sink),
+         input, seed);
+    receive(&got, buffer_span(&run.out));
+    receive(&sent, input);
+    if (watches) {
+        expect(span_starts(input, buffer_span(&run.out)));
+        expect(run.failed || buffer_len(&run.out) == input.len);
+        expect(!contains(buffer_span(&run.out), SPAN(KEY_TEXT)));
+    } else {
+        expect(!contains(buffer_span(&got.data), SPAN(KEY_TEXT)));
+        expect(!contains(buffer_span(&got.controls), SPAN(KEY_TEXT)));
+    }
+    if (!run.failed && !sent.is_broken) {
+        expect(differs_only_by_stars(span_take(buffer_span(&sent.data), sent.whole_len),
+                                     span_take(buffer_span(&got.data), got.whole_len)));
+        expect(differs_only_by_stars(buffer_span(&sent.controls), buffer_span(&got.controls)));
+    }
+    received_free(&sent);
+    received_free(&got);
+    buffer_free(&run.out);
+}
