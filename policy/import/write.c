@@ -140,9 +140,13 @@ static void add_group(struct importer *im, struct buffer *out, struct texts host
                                        : import_flow_list(im, hosts));
     } else {
         buffer_add_string(out, *conditions ? "  - host:\n" : "");
-        for (size_t i = 0; i < hosts.count; i++)
-            buffer_printf(out, "%s  - %s\n", *conditions ? "    " : "",
+        for (size_t i = 0; i < hosts.count; i++) {
+            /* As a whole rule, a host named `put` would be taken for a method. */
+            bool needs_key = !*conditions && method_is_known(span_of(hosts.items[i]));
+
+            buffer_printf(out, "%s  - %s%s\n", *conditions ? "    " : "", needs_key ? "host: " : "",
                           import_quote(im, hosts.items[i]));
+        }
     }
     buffer_add_string(out, conditions);
 }
