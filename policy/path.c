@@ -104,8 +104,10 @@ bool path_can_be_named(struct span path)
 {
     bool has_star = span_has(path, '*') || span_find(path, SPAN("%2A")) < path.len ||
                     span_find(path, SPAN("%2a")) < path.len;
+    struct path_readings readings;
 
-    if (!span_starts(path, SPAN("/")) || (has_star && path_may_be_ambiguous(path)))
+    if (!span_starts(path, SPAN("/")) ||
+        (path_may_be_ambiguous(path) && (has_star || !path_read(path, &readings))))
         return false;
     for (struct span segment; span_next(&path, '/', &segment);)
         if (is_dots(segment))

@@ -44,6 +44,7 @@ static void hint_git(struct line *line, const struct request *request, const str
     struct span repository = repository_of(request);
 
     line->spoilt |= span_has(repository, ':') || path_may_be_ambiguous(repository_path(request));
+    line->spoilt |= !path_can_be_named(request_path(request));
     if (act->kind == ACT_FETCH || with_fetch)
         put_names(line, "fetch: [\"", repository, act->kind == ACT_FETCH ? "\"]" : "\"], ");
     if (act->kind == ACT_PUSH) {
