@@ -1,9 +1,12 @@
 /* tests/fuzz/libfuzzer.c: `fuzzer TARGET [LIBFUZZER-OPTION]...`; alone, it lists the targets. */
 #include "tests/fuzz/fuzz.h"
 
+#include <openssl/rand.h>
 #include <stdio.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
+void __lsan_disable(void);
+void __lsan_enable(void);
 int __real_main(int argc, char **argv);
 int __wrap_main(int argc, char **argv);
 
@@ -17,8 +20,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     return 0;
 }
 
+/* OpenSSL keeps them in its secure heap, where LeakSanitizer does not look for pointers. */
+static void make_random_generators(void)
+{
+    unsigned char byte;
+
+    __lsan_disable();
+    expect(RAND_bytes(&byte, 1) == 1 && RAND_priv_bytes(&byte, 1) == 1);
+    __lsan_enable();
+}
+
 static int start_libfuzzer(void)
 {
+    make_random_generators();
     return __real_main(word_count, words);
 }
 

@@ -83,6 +83,15 @@ static void expect_hint_allows(const char *hint, struct example *example)
     policy_free(policy);
 }
 
+/* A policy's test may have other bytes in its URL, but the codecs refuse them. */
+static bool can_be_sent(struct span target)
+{
+    for (size_t i = 0; i < target.len; i++)
+        if ((unsigned char)target.ptr[i] <= ' ' || (unsigned char)target.ptr[i] > '~')
+            return false;
+    return true;
+}
+
 static void try_request(const struct policy *policy, const struct policy *reversed,
                         struct example *example)
 {
@@ -101,7 +110,7 @@ static void try_request(const struct policy *policy, const struct policy *revers
     expect(other.verdict == decision.verdict);
     expect(span_eq(credential_of(&other), credential_of(&decision)));
     example_forget(example);
-    if (decision.verdict == VERDICT_DENY && hint[0])
+    if (decision.verdict == VERDICT_DENY && hint[0] && can_be_sent(example->request.target))
         expect_hint_allows(hint, example);
 }
 
