@@ -120,8 +120,10 @@ def refusals():
 def handshakes():
     """handshakes for new names"""
     sent, stand_in = ssl.MemoryBIO(), "x" * 16
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_ecdh_curve("prime256v1")  # or the answer may only ask for another key
     with contextlib.suppress(ssl.SSLWantReadError):
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(
+        context.wrap_bio(
             ssl.MemoryBIO(), sent, server_hostname=f"{stand_in}.example.test").do_handshake()
     hello = sent.read()
     with contextlib.ExitStack() as stack:
@@ -204,7 +206,8 @@ def under(abuse, proxy):
         yield
         busy = (proxy.service.cpu_seconds() - used) / (time.monotonic() - began)
         check(process.is_alive() and busy > 0.2,
-              f"{abuse.__doc__} ended, or kept the proxy only {busy:.0%} busy")
+              f"{abuse.__doc__} ended, or kept the proxy only {busy:.0%} busy: "
+              "this measure needs two idle cores")
     finally:
         os.killpg(process.pid, signal.SIGKILL)
         process.join()

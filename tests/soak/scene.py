@@ -29,7 +29,7 @@ POLICY = {
     "budget": {"tokens": 10**12},
 }
 
-# Caches this small are full within a minute, so that what grows after that is a leak.
+# Caches this small are soon full, so that what grows after that is a leak.
 LIMITS = {"leaves": 16, "names": 64, "ask_timeout": "50ms"}
 
 
