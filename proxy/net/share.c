@@ -51,6 +51,8 @@ static void charge_to(struct shares *shares, struct share *share)
             shares->contested_until_ns = now_ns + CONTEST_NS;
     }
     shares->since_ns = now_ns;
+    if (share == payer)
+        return;
     shares->payer = share_hold(share);
     share_release(payer);
 }
