@@ -10,6 +10,7 @@ from .lab import KIB, check
 from .measures import SETTLE_SECONDS, cpu_samples
 from .proxies import Keysluice
 from .report import Row
+from .tenfold import GOAL
 
 SANDBOXES = 10000
 
@@ -69,6 +70,7 @@ def fleet(lab, kinds, rounds=13):
         ("`sandbox add` by the API, p50", "ms", [times[SANDBOXES // 2]]),
         ("`sandbox add` by the API, p99", "ms", [times[SANDBOXES * 99 // 100]]),
         ("Memory an idle sandbox", "KiB", [each]),
-        ("CPU a request, 10,000 sandboxes to one", "%", cpu_ratio(lab, Crowded, rounds)),
     ]
-    return [Row(title, unit, {Keysluice.name: samples}) for title, unit, samples in figures]
+    return [Row(title, unit, {Keysluice.name: samples}) for title, unit, samples in figures] + [
+        Row("CPU a request, 10,000 sandboxes to one", "%",
+            {Keysluice.name: cpu_ratio(lab, Crowded, rounds)}, most=GOAL)]

@@ -162,20 +162,31 @@ class Lab:
     def __init__(self, binary, disk, memory, load_core, proxy_core):
         self.binary, self.disk, self.memory = binary, disk, memory
         self.load_core, self.proxy_core = load_core, proxy_core
+        self.on_both_cores = ("taskset", "-c", f"{load_core},{proxy_core}")
+        self.files = memory / "files"
         self.authority = Authority(memory)
         self.certificate = self.authority.issue(HOST)
 
     def new_directory(self):
         return Path(tempfile.mkdtemp(dir=self.disk))
 
+    @contextlib.contextmanager
+    def naming_origin(self):
+        """For programs that look it up. Otherwise `run` would copy the name into its sandbox."""
+        hosts = self.memory / "etc/hosts"
+        before = hosts.read_text()
+        hosts.write_text(f"{before}{ORIGIN_IP} {HOST}\n")
+        try:
+            yield
+        finally:
+            hosts.write_text(before)
+
     def _write_files(self):
-        files = self.memory / "files"
-        files.mkdir()
+        self.files.mkdir()
         for name in ("small", "large"):
-            (files / name).write_bytes(sample_text(SIZES["/" + name]))
-        with (files / "huge").open("wb") as sparse:
+            (self.files / name).write_bytes(sample_text(SIZES["/" + name]))
+        with (self.files / "huge").open("wb") as sparse:
             sparse.truncate(SIZES["/huge"])
-        return files
 
     def _origin_config(self):
         """Over TLS it answers only a request with the key, so a 200 proves that it was added."""
@@ -183,11 +194,15 @@ class Lab:
             http {{
                 {NGINX_HTTP}
                 access_log off; open_file_cache max=16; sendfile on; output_buffers 2 256k;
-                default_type text/plain; root {self._write_files()};
+                default_type text/plain; root {self.files};
                 server {{
                     listen {ORIGIN_IP}:443 ssl;
                     ssl_certificate {self.certificate}; ssl_certificate_key {self.certificate};
                     if ($http_authorization != "Bearer {KEY}") {{ return 401; }}
+                    location ~ /refs$ {{
+                        default_type application/x-git-upload-pack-advertisement;
+                    }}
+                    location ~ /git-upload-pack$ {{ error_page 405 =200 $uri; }}
                 }}
                 server {{ listen {ORIGIN_IP}:{RELAY_PORT}; }}
             }}"""
@@ -197,6 +212,7 @@ class Lab:
         os.sched_setaffinity(0, {self.load_core})
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        self._write_files()
         directory = self.new_directory()
         origin = Service("the origin", nginx_command(directory, self._origin_config()),
                          self.load_core, directory)

@@ -29,6 +29,20 @@ def latencies(proxy, count):
     return sorted(int(line.split()[2]) for line in log.read_text().splitlines())
 
 
+def curl(proxy, path, count, *options):
+    """Through CONNECT. Returns the microseconds that each request took, in rising order."""
+    report = execute(
+        "curl", "--disable", "--no-progress-meter", "--http1.1", "--tlsv1.3", "--tls13-ciphers",
+        CIPHER, "--curves", "X25519:P-256", "--proxy", proxy.url, "--cacert", proxy.ca_file,
+        "-H", f"Authorization: Bearer {proxy.credential}", "--output", "/dev/null", "--write-out",
+        "%{time_total} %{http_code} %{size_download}\n", *options,
+        f"https://{HOST}{path}#[1-{count}]")
+    proxy.requests += count
+    times, answers = zip(*(line.split(" ", 1) for line in report.splitlines()))
+    check(answers == (f"200 {SIZES[path]}",) * count, f"{proxy.name} answered {set(answers)}")
+    return sorted(float(seconds) * 1e6 for seconds in times)
+
+
 def connections_accepted():
     """By all servers of this network namespace so far."""
     names, values = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines()

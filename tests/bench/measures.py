@@ -30,23 +30,44 @@ def in_turn(entrants, round_number):
     return entrants[first:] + entrants[:first]
 
 
-def cpu_samples(lab, kinds, rounds, work, scale):
+def cpu_of(proxies, rounds, work, scale):
     """The CPU seconds that each call of `work(proxy)` costs the proxy, times `scale`.
 
     The clocks are read between rounds and never stop, so work done late is counted too.
     """
-    with started(lab, kinds) as proxies:
-        families = [proxy.service.family() for proxy in proxies]
-        readings = []
-        for number in range(1 + rounds):  # The first round only warms up.
-            for proxy in in_turn(proxies, number):
-                work(proxy)
-            time.sleep(SETTLE_SECONDS)
-            readings.append([proxy.service.cpu_seconds() for proxy in proxies])
-        for proxy, family in zip(proxies, families):
-            check(set(family) <= set(proxy.service.family()), f"a process of {proxy.name} ended")
+    families = [proxy.service.family() for proxy in proxies]
+    readings = []
+    for number in range(1 + rounds):  # The first round only warms up.
+        for proxy in in_turn(proxies, number):
+            work(proxy)
+        time.sleep(SETTLE_SECONDS)
+        readings.append([proxy.service.cpu_seconds() for proxy in proxies])
+    for proxy, family in zip(proxies, families):
+        check(set(family) <= set(proxy.service.family()), f"a process of {proxy.name} ended")
     return {proxy.name: [(after - before) * scale for before, after in zip(clock, clock[1:])]
             for proxy, clock in zip(proxies, zip(*readings))}
+
+
+def cpu_samples(lab, kinds, rounds, work, scale):
+    with started(lab, kinds) as proxies:
+        return cpu_of(proxies, rounds, work, scale)
+
+
+def added_latency(lab, proxies, rounds, count, latencies):
+    """For p50 and p99, the microseconds by which each proxy is slower than no proxy."""
+    added = {50: defaultdict(list), 99: defaultdict(list)}
+    for proxy in proxies:
+        latencies(proxy, count // 10)
+    for number in range(rounds):
+        times = {}
+        for proxy in in_turn([Direct(lab), *proxies], number):
+            times[proxy.name] = latencies(proxy, count)
+            time.sleep(SETTLE_SECONDS)  # One's late work must not delay the next.
+        for percent, samples in added.items():
+            at = count * percent // 100
+            for proxy in proxies:
+                samples[proxy.name].append(times[proxy.name][at] - times[Direct.name][at])
+    return added
 
 
 def fresh_samples(lab, kinds, rounds, probe):
@@ -68,7 +89,7 @@ def http1(lab, kinds, rounds=13, count=8000):
         load.h2load(proxy, "/small", count, "--h1", "--clients=32")
 
     return [Row("CPU a request, HTTP/1.1", "µs",
-                cpu_samples(lab, kinds, rounds, work, 1e6 / count))]
+                cpu_samples(lab, kinds, rounds, work, 1e6 / count), most_ratio=0.8)]
 
 
 def http2(lab, kinds, rounds=13, count=8000):
@@ -76,7 +97,8 @@ def http2(lab, kinds, rounds=13, count=8000):
     def work(proxy):
         load.h2load(proxy, "/small", count, "--clients=4", "--max-concurrent-streams=8")
 
-    return [Row("CPU a request, HTTP/2", "µs", cpu_samples(lab, kinds, rounds, work, 1e6 / count))]
+    return [Row("CPU a request, HTTP/2", "µs",
+                cpu_samples(lab, kinds, rounds, work, 1e6 / count), most_ratio=0.8)]
 
 
 def tls(lab, kinds, rounds=9, count=400):
@@ -87,7 +109,7 @@ def tls(lab, kinds, rounds=9, count=400):
         check(load.connections_accepted() - before >= count, f"{proxy.name} kept connections open")
 
     return [Row("CPU a new TLS connection", "µs",
-                cpu_samples(lab, kinds, rounds, work, 1e6 / count))]
+                cpu_samples(lab, kinds, rounds, work, 1e6 / count), most_ratio=0.9)]
 
 
 def bulk(lab, kinds, rounds=7, count=4):
@@ -97,7 +119,8 @@ def bulk(lab, kinds, rounds=7, count=4):
 
     kinds = [kind.for_bulk() for kind in kinds]
     scale = GIB / (count * SIZES["/large"])
-    return [Row("CPU a GiB of text", "s", cpu_samples(lab, kinds, rounds, work, scale))]
+    return [Row("CPU a GiB of text", "s", cpu_samples(lab, kinds, rounds, work, scale),
+                most_ratio=1)]
 
 
 def relay(lab, kinds, rounds=7, count=8):
@@ -114,20 +137,10 @@ def relay(lab, kinds, rounds=7, count=8):
 
 def latency(lab, kinds, rounds=9, count=2000):
     """the time added to a request on one connection, p50 and p99"""
-    added = {50: defaultdict(list), 99: defaultdict(list)}
     with started(lab, kinds) as proxies:
-        for proxy in proxies:
-            load.latencies(proxy, count // 10)
-        for number in range(rounds):
-            times = {}
-            for proxy in in_turn([Direct(lab), *proxies], number):
-                times[proxy.name] = load.latencies(proxy, count)
-                time.sleep(SETTLE_SECONDS)  # One's late work must not delay the next.
-            for percent, samples in added.items():
-                at = count * percent // 100
-                for proxy in proxies:
-                    samples[proxy.name].append(times[proxy.name][at] - times[Direct.name][at])
-    return [Row(f"Added latency, p{percent}", "µs", samples) for percent, samples in added.items()]
+        added = added_latency(lab, proxies, rounds, count, load.latencies)
+    return [Row(f"Added latency, p{percent}", "µs", samples, most_ratio=1)
+            for percent, samples in added.items()]
 
 
 def idle(lab, kinds, rounds=1, count=1000):
@@ -147,7 +160,8 @@ def idle(lab, kinds, rounds=1, count=1000):
             check(proxy.service.descriptors() > count, f"{proxy.name} closed idle connections")
             return (after - before) / count / KIB
 
-    return [Row("Memory an idle connection", "KiB", fresh_samples(lab, kinds, rounds, probe))]
+    return [Row("Memory an idle connection", "KiB", fresh_samples(lab, kinds, rounds, probe),
+                most_ratio=0.85)]
 
 
 def rest(lab, kinds, rounds=3):
@@ -155,8 +169,9 @@ def rest(lab, kinds, rounds=3):
     pairs = fresh_samples(lab, kinds, rounds,
                           lambda proxy: [proxy.service.resident(), proxy.service.memory("Rss")])
     return [Row(f"All processes at rest, {title}", "MiB",
-                {name: [pair[index] / MIB for pair in found] for name, found in pairs.items()})
-            for index, title in enumerate(("resident", "sum of RSS"))]
+                {name: [pair[index] / MIB for pair in found] for name, found in pairs.items()},
+                most=most)
+            for index, (title, most) in enumerate((("resident", 12), ("sum of RSS", None)))]
 
 
 def slow(lab, kinds, rounds=1):
@@ -188,11 +203,11 @@ def start(lab, kinds, rounds=7):
     samples = defaultdict(list)
     for number in range(rounds):
         for name in in_turn(list(commands), number):
-            execute("taskset", "-c", f"{lab.load_core},{lab.proxy_core}", "hyperfine", "-N",
-                    "--warmup=2", "--runs=10", f"--export-json={results}", commands[name],
+            execute(*lab.on_both_cores, "hyperfine", "-N", "--warmup=2", "--runs=10",
+                    f"--export-json={results}", commands[name],
                     env=keysluice.env, cwd=keysluice.directory)
             samples[name].append(json.loads(results.read_text())["results"][0]["median"] * 1e3)
-    return [Row("`keysluice run -- true`", "ms", samples)]
+    return [Row("`keysluice run -- true`", "ms", samples, most_ratio=4)]
 
 
 MEASURES = {measure.__name__: measure

@@ -5,9 +5,11 @@ import json
 import shutil
 import socket
 
+from . import peers
 from .lab import (CIPHER, HOST, KEY, KIB, NGINX_HTTP, NGINX_MAIN, ORIGIN_IP, RELAY_HOST,
                   RELAY_PORT, TIMEOUT, Service, accepts, check, execute, nginx_command)
 from .load import read_head
+from .report import version
 
 LOOPBACK = "127.0.0.1"
 
@@ -17,6 +19,7 @@ class Direct:
 
     name = "direct"
     address = (ORIGIN_IP, 443)
+    url = ""  # for a client's `--proxy`
     credential = KEY
 
     def __init__(self, lab):
@@ -26,7 +29,7 @@ class Direct:
 
 
 class Proxy(Direct):
-    """A subclass gives `start()`, which returns a Service, and `log_files()`."""
+    """A subclass gives `start()`, which returns a Service, `log_files()` and `version()`."""
 
     credential = "a-placeholder-of-about-the-same-length-as-ours"
     relay_address = None
@@ -35,6 +38,14 @@ class Proxy(Direct):
         super().__init__(lab)
         self.directory = lab.new_directory()
         self.service = None
+
+    @staticmethod
+    def fetch():
+        """Gets the program if it is missing. Returns why it has to be left out, or None."""
+
+    @classmethod
+    def takes_part_in(cls, measure):
+        return measure != "connect"
 
     @classmethod
     def for_bulk(cls):
@@ -49,6 +60,12 @@ class Proxy(Direct):
 
     def open_relay(self):
         return socket.create_connection(self.relay_address, TIMEOUT)
+
+    def open_tunnel(self, target):
+        relay = socket.create_connection(self.relay_address, TIMEOUT)
+        relay.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
+        read_head(relay, self.name)
+        return relay
 
     def logged(self):
         count = 0
@@ -77,6 +94,12 @@ class Keysluice(Proxy):
     name = "keysluice"
     address = (LOOPBACK, 8441)
     relay_address = (LOOPBACK, 9441)
+    url = "http://%s:%d" % relay_address
+    flags = ()
+
+    @classmethod
+    def takes_part_in(cls, measure):
+        return True
 
     def __init__(self, lab):
         super().__init__(lab)
@@ -98,7 +121,8 @@ class Keysluice(Proxy):
 
     def start(self):
         return self.launch([self.lab.binary, "serve", "--source", f"{LOOPBACK}/32", "--use",
-                            "bench", "--allow", f"tcp://{RELAY_HOST}:{RELAY_PORT}"], self.env)
+                            "bench", "--allow", f"tcp://{RELAY_HOST}:{RELAY_PORT}", *self.flags],
+                           self.env)
 
     def is_ready(self):
         if "keysluice: ready" not in self.service.stderr.read_text():
@@ -107,11 +131,7 @@ class Keysluice(Proxy):
         return True
 
     def open_relay(self):
-        relay = super().open_relay()
-        target = f"{RELAY_HOST}:{RELAY_PORT}"
-        relay.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
-        read_head(relay, self.name)
-        return relay
+        return self.open_tunnel(f"{RELAY_HOST}:{RELAY_PORT}")
 
     def log_files(self):
         return self.home.glob("audit/*.jsonl")
@@ -121,6 +141,10 @@ class Nginx(Proxy):
     name = "nginx"
     address = (LOOPBACK, 8442)
     relay_address = (LOOPBACK, 9442)
+
+    @staticmethod
+    def version():
+        return version("nginx", "-v")
 
     def start(self):
         return self.launch(nginx_command(self.directory, f"""
@@ -170,6 +194,10 @@ class Haproxy(Proxy):
     relay_address = (LOOPBACK, 9443)
     buffer_size = 16 * KIB
 
+    @staticmethod
+    def version():
+        return version("haproxy", "-v")
+
     @classmethod
     def for_bulk(cls):
         return BulkHaproxy
@@ -214,4 +242,60 @@ class BulkHaproxy(Haproxy):
     buffer_size = 256 * KIB
 
 
-PROXIES = {kind.name.lower(): kind for kind in (Keysluice, Nginx, Haproxy)}
+class Squid(Proxy):
+    """As a reverse proxy, which spares it the minting of certificates."""
+
+    name = "Squid"
+    address = (LOOPBACK, 8444)
+    relay_address = (LOOPBACK, 9444)
+    fetch = peers.squid
+
+    @staticmethod
+    def version():
+        return version(peers.SQUID, "-v")
+
+    @classmethod
+    def takes_part_in(cls, measure):
+        return measure not in ("connect", "http2")
+
+    def start(self):
+        shared = peers.SQUID.parents[1] / "share"
+        (self.directory / "squid.conf").write_text(f"""
+            https_port {LOOPBACK}:{self.address[1]} accel tls-cert={self.lab.certificate}
+            http_port {LOOPBACK}:{self.relay_address[1]}
+            cache_peer {ORIGIN_IP} parent 443 0 originserver no-query no-digest no-netdb-exchange \
+                tls tls-default-ca=off tls-cafile={self.lab.authority.path} ssldomain={HOST}
+            acl api dstdomain -n {HOST}
+            http_access allow api
+            http_access allow CONNECT
+            always_direct allow CONNECT
+            never_direct allow api
+            request_header_access Authorization deny all
+            request_header_add Authorization "Bearer {KEY}"
+            access_log stdio:access.log buffer-size=64KB
+            buffered_logs on
+            read_ahead_gap 256 KB
+            cache deny all
+            cache_mem 0
+            client_db off
+            via off
+            forwarded_for transparent
+            pinger_enable off
+            max_filedescriptors 4096
+            shutdown_lifetime 0 seconds
+            pid_filename none
+            cache_log /dev/null
+            visible_hostname bench
+            mime_table /dev/null
+            icon_directory {shared}/squid/icons
+            error_directory {shared}/squid-langpack/templates
+            unlinkd_program /bin/true\n""")
+        # Squid refuses to run as root. The name keeps its shared memory apart from another's.
+        return self.launch(["unshare", "--map-user=4321", "--map-group=4321", peers.SQUID, "-N",
+                            "-d0", "-n", "keysluicebench", "-f", "squid.conf"])
+
+    def open_relay(self):
+        return self.open_tunnel(f"{ORIGIN_IP}:{RELAY_PORT}")
+
+    def log_files(self):
+        return [self.directory / "access.log"]

@@ -10,27 +10,45 @@ from pathlib import Path
 from .lab import GIB, PATH
 
 OURS = "keysluice"
-COLUMNS = (OURS, "nginx", "HAProxy", "bwrap")
 
 
 @dataclass
 class Row:
-    """`samples` has a list for each program, with one value a round. Less is always better."""
+    """`samples` has a list for each program, with one value a round. Less is always better.
+
+    A goal is the `most` that our median may be, or its `most_ratio` to the best peer's.
+    """
 
     title: str
     unit: str
     samples: dict
     compared: bool = True
+    most: float = None
+    most_ratio: float = None
 
     def median(self, name):
         return statistics.median(self.samples[name])
 
+    def peers(self):
+        return [name for name in self.samples if name != OURS]
+
+    def has_goal(self):
+        return OURS in self.samples and bool(self.most or self.most_ratio and self.peers())
+
+    def limit(self):
+        return self.most or self.most_ratio * min(map(self.median, self.peers()))
+
+    def goal(self):
+        return f"{self.most} {self.unit}" if self.most else f"ratio {self.most_ratio}"
+
+    def verdict(self):
+        return "yes" if self.median(OURS) <= self.limit() else "**no**"
+
     def ratio(self):
-        """Ours to the better peer's, with the middle half of that ratio over the rounds."""
-        peers = [name for name in self.samples if name != OURS]
-        if not (self.compared and peers and OURS in self.samples):
+        """Ours to the best peer's, with the middle half of that ratio over the rounds."""
+        if not (self.compared and self.peers() and OURS in self.samples):
             return ""
-        best = min(peers, key=self.median)
+        best = min(self.peers(), key=self.median)
         if self.median(best) <= 0:
             return ""
         text = f"{self.median(OURS) / self.median(best):.2f}"
@@ -49,11 +67,25 @@ class Row:
 
 
 def table(rows):
-    names = [name for name in COLUMNS if any(name in row.samples for row in rows)]
-    lines = [["Measure", "Unit", *names, "Ratio to the better peer"],
-             ["---", "---", *["---:"] * len(names), "---"]]
-    lines += [[row.title, row.unit, *map(row.cell, names), row.ratio()] for row in rows]
+    """A column that would be empty is left out."""
+    names = dict.fromkeys(name for row in rows for name in row.samples)
+    columns = [["Measure", "---", *(row.title for row in rows)],
+               ["Unit", "---", *(row.unit for row in rows)],
+               *([name, "---:", *(row.cell(name) for row in rows)] for name in names),
+               ["Ratio to the best peer", "---", *map(Row.ratio, rows)]]
+    if rows[0].has_goal():
+        columns += [["Goal, at most", "---", *map(Row.goal, rows)],
+                    ["Met", "---", *map(Row.verdict, rows)]]
+    lines = zip(*(column for column in columns if any(column[2:])))
     return "\n".join("| " + " | ".join(cells) + " |" for cells in lines)
+
+
+def tables(rows):
+    """The goals, then a table for each set of programs."""
+    groups = {"goals": []}
+    for row in rows:
+        groups.setdefault("goals" if row.has_goal() else frozenset(row.samples), []).append(row)
+    return "\n\n".join(table(group) for group in groups.values() if group)
 
 
 def version(*argv):
@@ -63,13 +95,13 @@ def version(*argv):
     return found[0] if found else "(unknown version)"
 
 
-def describe_machine(binary):
+def describe_machine(binary, peers):
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB
-    programs = {"keysluice": (binary, "--version"), "nginx": ("nginx", "-v"),
-                "HAProxy": ("haproxy", "-v"), "OpenSSL": ("openssl", "version"),
-                "bubblewrap": ("bwrap", "--version")}
+    versions = {OURS: version(binary, "--version"), **{kind.name: kind.version() for kind in peers},
+                "OpenSSL": version("openssl", "version"),
+                **{name: version(name, "--version") for name in ("bwrap", "curl", "git", "npm")}}
     return (f"{model[1] if model else os.uname().machine}, {os.cpu_count()} cores, "
             f"{memory:.0f} GiB, Linux {os.uname().release}; "
             f"load average {os.getloadavg()[0]:.1f} at the start.\n"
-            + ", ".join(f"{name} {version(*argv)}" for name, argv in programs.items()) + ".")
+            + ", ".join(map(" ".join, versions.items())) + ".")
