@@ -7,23 +7,27 @@ enum {
     FIRST_CAPACITY = 512,
 };
 
+static void wipe(struct buffer *buffer, size_t from)
+{
+    if (from < buffer->end && !buffer->ciphertext)
+        explicit_bzero(buffer->data + from, buffer->end - from);
+}
+
 void buffer_clear(struct buffer *buffer)
 {
-    if (buffer->end)
-        explicit_bzero(buffer->data, buffer->end);
+    wipe(buffer, 0);
     buffer->start = buffer->end = 0;
     buffer->overflowed = false;
 }
 
 void buffer_free(struct buffer *buffer)
 {
-    buffer_clear(buffer);
-    free(buffer->data);
-    *buffer = (struct buffer){.limit = buffer->limit};
+    wipe(buffer, 0);
+    free(buffer_move(buffer).data);
 }
 
 /* Never realloc, which would leave an unwiped copy behind. One spare byte is kept for a NUL. */
-static void make_room(struct buffer *buffer, size_t n)
+__attribute__((noinline)) static void make_room(struct buffer *buffer, size_t n)
 {
     size_t len = buffer_len(buffer);
     size_t capacity = size_max(size_max(FIRST_CAPACITY, 2 * len), len + n + 1);
@@ -31,7 +35,7 @@ static void make_room(struct buffer *buffer, size_t n)
 
     if (buffer->data) {
         memcpy(data, buffer->data + buffer->start, len);
-        explicit_bzero(buffer->data, buffer->end);
+        wipe(buffer, 0);
         free(buffer->data);
     }
     buffer->data = data;
@@ -40,7 +44,7 @@ static void make_room(struct buffer *buffer, size_t n)
     buffer->capacity = capacity;
 }
 
-char *buffer_reserve(struct buffer *buffer, size_t n)
+static inline char *reserve(struct buffer *buffer, size_t n)
 {
     size_t limit = buffer->limit ? buffer->limit : BUFFER_DEFAULT_LIMIT;
 
@@ -51,6 +55,11 @@ char *buffer_reserve(struct buffer *buffer, size_t n)
     if (!buffer->data || buffer->capacity - buffer->end <= n)
         make_room(buffer, n);
     return buffer->data + buffer->end;
+}
+
+char *buffer_reserve(struct buffer *buffer, size_t n)
+{
+    return reserve(buffer, n);
 }
 
 void buffer_commit(struct buffer *buffer, size_t n)
@@ -73,7 +82,7 @@ bool buffer_add(struct buffer *buffer, struct span bytes)
     if (bytes.len == 0)
         return true;
 
-    char *room = buffer_reserve(buffer, bytes.len);
+    char *room = reserve(buffer, bytes.len);
 
     if (!room)
         return false;
@@ -135,7 +144,7 @@ void buffer_drop(struct buffer *buffer, size_t n)
 {
     buffer->start += size_min(n, buffer_len(buffer));
     if (buffer->end && buffer->start == buffer->end) {
-        explicit_bzero(buffer->data, buffer->end);
+        wipe(buffer, 0);
         buffer->start = buffer->end = 0;
     }
 }
@@ -144,7 +153,7 @@ void buffer_truncate(struct buffer *buffer, size_t len)
 {
     if (len >= buffer_len(buffer))
         return;
-    explicit_bzero(buffer->data + buffer->start + len, buffer_len(buffer) - len);
+    wipe(buffer, buffer->start + len);
     buffer->end = buffer->start + len;
 }
 
@@ -152,6 +161,6 @@ struct buffer buffer_move(struct buffer *buffer)
 {
     struct buffer moved = *buffer;
 
-    *buffer = (struct buffer){.limit = moved.limit};
+    *buffer = (struct buffer){.limit = moved.limit, .ciphertext = moved.ciphertext};
     return moved;
 }

@@ -19,9 +19,10 @@ struct buffer {
     size_t start, end, capacity;
     size_t limit;
     bool overflowed;
+    bool ciphertext; /* the owner's: there is nothing to wipe */
 };
 
-/* Wipes and releases the memory. The buffer keeps its limit and can be used again. */
+/* Wipes and releases the memory. The buffer keeps its settings and can be used again. */
 void buffer_free(struct buffer *buffer);
 
 /* Wipes and empties it, but keeps the memory. */

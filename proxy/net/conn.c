@@ -118,6 +118,22 @@ static void queue_tls_replies(struct conn *conn)
     schedule_flush(conn);
 }
 
+/* An idle connection owns none of OpenSSL's buffers. OpenSSL wipes application data as it is read,
+ * so once the handshake is over it need not wipe the whole buffer again as it frees it.
+ * Before 3.0.14 it would free a buffer in the middle of a record (CVE-2024-4741). */
+static void release_tls_buffers(struct conn *conn)
+{
+    SSL *ssl = conn->ssl;
+
+    if (!SSL_is_init_finished(ssl) || conn->failure || SSL_has_pending(ssl) ||
+        strcmp(SSL_rstate_string(ssl), "RH") != 0)
+        return;
+    if (conn->secured)
+        SSL_clear_options(ssl, SSL_OP_CLEANSE_PLAINTEXT);
+    SSL_free_buffers(ssl);
+    SSL_set_options(ssl, SSL_OP_CLEANSE_PLAINTEXT);
+}
+
 static void open_records(struct conn *conn, struct span sealed)
 {
     struct buffer *opened = &conn->loop->opened;
@@ -142,6 +158,7 @@ static void open_records(struct conn *conn, struct span sealed)
         conn->failure = tls_failure(conn->ssl);
     }
     conn->feed = (struct span){0};
+    release_tls_buffers(conn);
     queue_tls_replies(conn);
 }
 
@@ -239,6 +256,7 @@ static void on_read(struct task *task)
     if (link_is_listed(&conn->work.link) || !wants_input(conn))
         return; /* older bytes go first */
     set_reading(conn, true);
+    received->ciphertext = conn->ssl != NULL;
 
     ssize_t n = recv(conn->fd, must(buffer_reserve(received, READ_SIZE)), READ_SIZE, 0);
 
@@ -349,6 +367,7 @@ static void transmit_output(struct conn *conn)
         if (conn->output == OUTPUT_ENDING && !conn->quiet_end && SSL_shutdown(conn->ssl) < 0)
             ERR_clear_error();
         conn->quiet_end |= conn->output == OUTPUT_ENDING;
+        release_tls_buffers(conn);
     }
     transmit(conn, bytes);
     if (conn->ssl) {

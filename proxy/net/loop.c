@@ -11,7 +11,7 @@ enum {
 
 bool loop_init(struct loop *loop)
 {
-    *loop = (struct loop){0};
+    *loop = (struct loop){.sealed.ciphertext = true};
     for (size_t i = 0; i < PHASE_COUNT; i++)
         list_init(&loop->tasks[i]);
     list_init(&loop->shares.behind);

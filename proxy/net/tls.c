@@ -7,6 +7,10 @@
 #include <openssl/x509v3.h>
 #include <sodium.h>
 
+enum {
+    CLIENT_SESSIONS = 1024, /* past this, the oldest cannot be resumed */
+};
+
 /* In ALPN's wire form, the preferred first. */
 static const struct span both_protocols = SPAN_INIT("\x02h2\x08http/1.1");
 static const struct span http1_protocol = SPAN_INIT("\x08http/1.1");
@@ -70,7 +74,7 @@ static SSL_CTX *new_context(const SSL_METHOD *method, const char *old_ciphers)
     SSL_CTX_set_security_level(context, 2);
     SSL_CTX_set_options(context,
                         SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION | SSL_OP_CLEANSE_PLAINTEXT);
-    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+    SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_cipher_list(context, old_ciphers);
     SSL_CTX_set_ciphersuites(
@@ -103,6 +107,10 @@ static SSL_CTX *client_context(struct tls *tls)
         tls->to_clients = new_context(TLS_server_method(), "ECDHE+AESGCM:ECDHE+CHACHA20");
         SSL_CTX_set_options(tls->to_clients,
                             SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
+        /* A ticket that only names a kept session is much cheaper to make than a sealed one. */
+        SSL_CTX_set_options(tls->to_clients, SSL_OP_NO_TICKET);
+        SSL_CTX_set_session_cache_mode(tls->to_clients, SSL_SESS_CACHE_SERVER);
+        SSL_CTX_sess_set_cache_size(tls->to_clients, CLIENT_SESSIONS);
         SSL_CTX_set_num_tickets(tls->to_clients, 1);
         SSL_CTX_set_alpn_select_cb(tls->to_clients, choose_protocol, NULL);
     }
