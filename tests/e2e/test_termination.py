@@ -113,6 +113,20 @@ def test_tls_12_client_without_alpn_works(origin, serve):
     assert client.speak(wire, HOST).get("/").body == "ok"
 
 
+@pytest.mark.parametrize("cut", [2, 5, 9], ids=["in-header", "after-header", "in-body"])
+def test_half_read_record_outlasts_a_response(origin, serve, cut):
+    connection = serve(allow=[HOST]).client().connect(f"https://{HOST}")
+    first, second = (connection.wire.seal(f"GET {path} HTTP/1.1\r\nHost: {HOST}\r\n\r\n")
+                     for path in ("/first", "/second"))
+
+    connection.wire.socket.sendall(first + second[:cut])
+    assert connection.read().body == "ok"
+    connection.wire.socket.sendall(second[cut:])
+
+    assert connection.read().body == "ok"
+    assert [request.target for request in origin.requests] == ["/first", "/second"]
+
+
 def test_leaf_is_minted_once(origin, serve):
     client = serve(allow=[HOST]).client()
 

@@ -57,13 +57,17 @@ class Wire:
         self.tls = tls
         return self
 
-    def send(self, data):
+    def seal(self, data):
+        """The bytes that `send` would write. They must be written, in order."""
         data = data.encode("latin-1") if isinstance(data, str) else data
-        if self.tls:
-            with self._tls_lock:
-                self.tls.write(data)
-                data = self._outgoing.read()
-        self.socket.sendall(data)
+        if not self.tls:
+            return data
+        with self._tls_lock:
+            self.tls.write(data)
+            return self._outgoing.read()
+
+    def send(self, data):
+        self.socket.sendall(self.seal(data))
 
     def _receive_plain(self):
         try:
