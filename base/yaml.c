@@ -17,7 +17,7 @@ void yaml_add_place(const struct yaml_node *node, struct error *err)
 
 static bool is_listed(const char *word, const char *const *list)
 {
-    for (; list && *list; list++)
+    for (; *list; list++)
         if (strcmp(word, *list) == 0)
             return true;
     return false;
@@ -38,7 +38,7 @@ static bool fail_suggesting(const struct yaml_node *node, const char *const *wor
 }
 
 bool yaml_check_keys(const struct yaml_node *node, const char *what, const char *const *known,
-                     const char *const *later, struct error *err)
+                     struct error *err)
 {
     if (!node || node->kind == YAML_NULL)
         return true;
@@ -50,9 +50,6 @@ bool yaml_check_keys(const struct yaml_node *node, const char *what, const char 
 
         if (is_listed(key->text, known))
             continue;
-        if (is_listed(key->text, later))
-            return yaml_fail(key, err, "`%s` is not supported in this version; remove it",
-                             key->text);
         error_set(err, ERROR_USAGE, "unknown key `%.80s` in %s", key->text, what);
         return fail_suggesting(key, known, err);
     }

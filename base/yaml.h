@@ -48,10 +48,9 @@ const struct yaml_node *yaml_parse_argument(struct arena *arena, const char *ori
 void yaml_add_place(const struct yaml_node *node, struct error *err);
 
 /* Checks that `node` is a map (or empty) with only `known` keys, and suggests the nearest for any
- * other. Keys in `later` are "not supported in this version". Both lists end with NULL; `later`
- * may be NULL. `what` names the map in messages: "a rule", "upstream". */
+ * other. The list ends with NULL. `what` names the map in messages: "a rule", "upstream". */
 bool yaml_check_keys(const struct yaml_node *node, const char *what, const char *const *known,
-                     const char *const *later, struct error *err);
+                     struct error *err);
 
 /* The value of `key`, or NULL when `map` is NULL, is no map, or lacks it. */
 const struct yaml_node *yaml_get(const struct yaml_node *map, const char *key);

@@ -6,7 +6,8 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "keeper/clerks.h"
-#include "ledger/clerk.h"
+#include "keeper/usage_json.h"
+#include "proxy/clerk/clerk.h"
 
 #include <event2/event.h>
 #include <inttypes.h>

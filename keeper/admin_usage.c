@@ -5,6 +5,7 @@
 #include "keeper/admin_calls.h"
 #include "keeper/clerks.h"
 #include "keeper/state.h"
+#include "keeper/usage_json.h"
 
 #include <stdlib.h>
 

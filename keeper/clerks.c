@@ -1,9 +1,9 @@
 #include "keeper/clerks.h"
 
 #include "base/say.h"
+#include "keeper/clerk_order.h"
 #include "keeper/codec.h"
 #include "keeper/state.h"
-#include "ledger/clerk.h"
 
 #include <errno.h>
 #include <event2/event.h>

@@ -1,4 +1,5 @@
-/* keeper/clerks.h: starts the ledger's clerks (ledger/clerk.h), each only once it has work. */
+/* keeper/clerks.h: starts the ledger's clerks (keeper/clerk_order.h), each only once it has work.
+ */
 #pragma once
 
 #include "keeper/config.h"

@@ -93,8 +93,8 @@ static bool read_vault(struct config_reader *reader, const struct yaml_node *nod
     const struct yaml_node *key = yaml_get(node, "key_file");
     const struct yaml_node *passphrase = yaml_get(node, "passphrase_file");
 
-    if (node && !yaml_check_keys(node, "vault", WORDS("file", "key_file", "passphrase_file"), NULL,
-                                 reader->err))
+    if (node &&
+        !yaml_check_keys(node, "vault", WORDS("file", "key_file", "passphrase_file"), reader->err))
         return false;
     if (key && passphrase)
         return yaml_fail(passphrase, reader->err,
@@ -111,7 +111,7 @@ static bool read_retain(struct config_reader *reader, const struct yaml_node *no
 
     if (!node)
         return true;
-    if (!yaml_check_keys(node, "retain", WORDS("size", "age"), NULL, reader->err) ||
+    if (!yaml_check_keys(node, "retain", WORDS("size", "age"), reader->err) ||
         !yaml_size(size, "size", &config->retain_bytes, reader->err) ||
         !yaml_duration(age, "age", &config->retain_ms, reader->err))
         return false;
@@ -127,7 +127,7 @@ static bool read_audit(struct config_reader *reader, const struct yaml_node *nod
 {
     if (!node)
         return true;
-    return yaml_check_keys(node, "audit", WORDS("dir", "retain", "sinks"), NULL, reader->err) &&
+    return yaml_check_keys(node, "audit", WORDS("dir", "retain", "sinks"), reader->err) &&
            config_read_sinks(reader, yaml_get(node, "sinks")) &&
            config_read_path(reader, yaml_get(node, "dir"), "dir", &reader->config->audit_dir) &&
            read_retain(reader, yaml_get(node, "retain"));
@@ -193,7 +193,7 @@ static bool check_keys(const struct yaml_node *root, struct error *err)
                          "file to --policy");
     for (size_t i = 0; i < COUNT_OF(sections); i++)
         known[i] = sections[i].key;
-    return yaml_check_keys(root, "the config", known, NULL, err);
+    return yaml_check_keys(root, "the config", known, err);
 }
 
 /* A missing file reads as empty text, which gives the defaults. */

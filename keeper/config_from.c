@@ -67,7 +67,7 @@ bool config_read_from(struct config_reader *reader, const struct yaml_node *node
     if (!node)
         return true;
     if (node->kind == YAML_MAP &&
-        !yaml_check_keys(node, "from", WORDS("env", "file", "command", "ttl"), NULL, reader->err))
+        !yaml_check_keys(node, "from", WORDS("env", "file", "command", "ttl"), reader->err))
         return false;
     if (node->kind != YAML_MAP || node->count != (ttl ? 2 : 1) || (ttl && !command))
         return yaml_fail(node, reader->err,

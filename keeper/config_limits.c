@@ -44,7 +44,7 @@ static bool read_value(const struct limit *limit, const struct yaml_node *node, 
 
 bool config_read_limits(struct config_reader *reader, const struct yaml_node *node)
 {
-    if (node && !yaml_check_keys(node, "limits", names, NULL, reader->err))
+    if (node && !yaml_check_keys(node, "limits", names, reader->err))
         return false;
     for (size_t i = 0; i < COUNT_OF(table); i++) {
         const struct yaml_node *given = yaml_get(node, table[i].name);

@@ -113,7 +113,7 @@ static bool read_item(struct config_reader *reader, const struct yaml_node *node
 
     if (service != SERVICE_GATEWAY || node->kind != YAML_MAP)
         return read_address(reader, node, service);
-    if (!yaml_check_keys(node, "a gateway", WORDS("address", "cert", "key"), NULL, reader->err) ||
+    if (!yaml_check_keys(node, "a gateway", WORDS("address", "cert", "key"), reader->err) ||
         !config_read_path(reader, yaml_get(node, "cert"), "cert", &cert) ||
         !config_read_path(reader, yaml_get(node, "key"), "key", &key))
         return false;
@@ -151,7 +151,7 @@ bool config_read_listen(struct config_reader *reader, const struct yaml_node *no
 {
     struct config *config = reader->config;
 
-    if (node && !yaml_check_keys(node, "listen", service_names, NULL, reader->err))
+    if (node && !yaml_check_keys(node, "listen", service_names, reader->err))
         return false;
     config->listen = arena_alloc(reader->arena, CONFIG_MAX_LISTEN, sizeof *config->listen);
     if (!yaml_get(node, "proxy") && !read_address(reader, NULL, SERVICE_PROXY))
@@ -229,8 +229,7 @@ static bool read_sandbox(struct config_reader *reader, const struct yaml_node *n
     sandbox->name = name->text;
     if (!config_check_sandbox_name(name->text, reader->err))
         return yaml_locate(name, reader->err);
-    if (!yaml_check_keys(node, "a sandbox", WORDS("policy", "source", "generation"), NULL,
-                         reader->err))
+    if (!yaml_check_keys(node, "a sandbox", WORDS("policy", "source", "generation"), reader->err))
         return false;
     if (!policy)
         return yaml_fail(name, reader->err, "the sandbox %s needs `policy: FILE`", name->text);

@@ -124,7 +124,7 @@ static bool read_sink(struct config_reader *reader, const struct yaml_node *node
         const struct yaml_node *url = yaml_get(node, form->key);
 
         if (url)
-            return yaml_check_keys(node, "this sink", form->keys, NULL, reader->err) &&
+            return yaml_check_keys(node, "this sink", form->keys, reader->err) &&
                    read_url(reader, url, sink) && read_options(reader, node, sink);
     }
     return yaml_fail(node, reader->err,

@@ -215,7 +215,7 @@ bool config_read_upstream(struct config_reader *reader, const struct yaml_node *
         return true;
     return yaml_check_keys(
                node, "upstream",
-               WORDS("ca_file", "resolve", "dns", "proxy", "proxy_resolves", "no_proxy"), NULL,
+               WORDS("ca_file", "resolve", "dns", "proxy", "proxy_resolves", "no_proxy"),
                reader->err) &&
            read_ca_file(reader, yaml_get(node, "ca_file"), upstream) &&
            read_resolve(reader, yaml_get(node, "resolve"), upstream) &&

@@ -25,12 +25,12 @@ enum {
 enum message_type {
     /* To a worker. */
     MESSAGE_SETTINGS = 1,
-    MESSAGE_JOURNAL,        /* no body; the descriptor is for journal_switch */
-    MESSAGE_OWN_ADDRESSES,  /* this machine's, replacing the last list */
-    MESSAGE_SLATES,         /* no body; the descriptor is for proxy/slate.h. It may never come */
-    MESSAGE_PRICES,         /* for prices_load; it follows each SETTINGS */
-    MESSAGE_CLERK,          /* no body; the descriptor leads to the ledger: see ledger/clerk.h */
-    MESSAGE_SANDBOX_PUT,    /* adds the sandbox with this id, or replaces its content */
+    MESSAGE_JOURNAL,       /* no body; the descriptor is for journal_switch */
+    MESSAGE_OWN_ADDRESSES, /* this machine's, replacing the last list */
+    MESSAGE_SLATES,        /* no body; the descriptor is for proxy/slate.h. It may never come */
+    MESSAGE_PRICES,        /* for prices_load; it follows each SETTINGS */
+    MESSAGE_CLERK,       /* no body; the descriptor leads to the ledger: see keeper/clerk_order.h */
+    MESSAGE_SANDBOX_PUT, /* adds the sandbox with this id, or replaces its content */
     MESSAGE_SANDBOX_REMOVE, /* number: its id. Its listeners are removed first */
     MESSAGE_LISTENER,
     MESSAGE_LISTENER_REMOVE, /* number: its id. Connections that it accepted go on */

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/table.h"
+#include "ledger/usage.h"
 #include "policy/budget.h"
-#include "proxy/meter/usage.h"
 
 enum {
     PRICES_MAX_BYTES = 16 << 20,

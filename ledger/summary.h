@@ -1,10 +1,8 @@
-/* ledger/summary.h: what the ledger says of past use and of budgets, and its JSON. */
+/* ledger/summary.h: what the ledger says of past use and of budgets. */
 #pragma once
 
 #include "base/table.h"
 #include "ledger/posting.h"
-
-#include <jansson.h>
 
 enum {
     MINUTE_MS = 60 * 1000,
@@ -54,8 +52,3 @@ void summary_add_standing(struct summary *summary, const struct standing *standi
 void summary_encode(const struct summary *summary, struct buffer *out);
 /* Adds the rows, and sorts them by name. */
 bool summary_decode(struct span body, struct summary *summary);
-
-/* Lists, as docs/budgets.md describes them. Print them with SUMMARY_JSON_FLAGS. */
-#define SUMMARY_JSON_FLAGS JSON_REAL_PRECISION(15)
-json_t *summary_uses_json(const struct summary *summary);
-json_t *summary_budgets_json(const struct summary *summary);

@@ -51,7 +51,7 @@ bool budget_read(const struct yaml_node *node, struct budget *budget, struct err
 
     if (!node)
         return true;
-    if (node->kind == YAML_MAP && !yaml_check_keys(node, "a budget", keys, NULL, err))
+    if (node->kind == YAML_MAP && !yaml_check_keys(node, "a budget", keys, err))
         return false;
     if (!tokens && !usd)
         return yaml_fail(node, err, "a budget needs `tokens`, `usd` or both, as in " EXAMPLE);

@@ -85,7 +85,7 @@ bool credential_set_yaml(struct credential *credential, const struct yaml_node *
                                        "from",
                                        CREDENTIAL_OPTIONS(OPTION_KEY) NULL};
 
-    return yaml_check_keys(map, "a credential", keys, NULL, err) &&
+    return yaml_check_keys(map, "a credential", keys, err) &&
            budget_read(yaml_get(map, "budget"), &credential->budget, err) &&
            set_list(credential, map, "hosts", credential_set_hosts, err) &&
            set_list(credential, map, "env", credential_set_env, err) &&

@@ -208,7 +208,7 @@ bool load_test(struct loader *loader, const struct yaml_node *node)
     struct policy_test test = {
         .place = {.file = node->file, .line = node->line, .column = node->column}};
 
-    if (!yaml_check_keys(node, "a test", keys, NULL, loader->err))
+    if (!yaml_check_keys(node, "a test", keys, loader->err))
         return false;
     if (!yaml_get(node, "request") || !yaml_get(node, "expect"))
         return yaml_fail(

@@ -97,7 +97,7 @@ static bool check_top(const struct yaml_node *root, struct error *err)
 
     if (version && strcmp(version->text, "1") != 0)
         return yaml_fail(version, err, "this keysluice reads only `version: 1`");
-    return yaml_check_keys(root, "a policy", keys, NULL, err);
+    return yaml_check_keys(root, "a policy", keys, err);
 }
 
 static bool load_file(struct loader *loader, const struct policy_source *source)

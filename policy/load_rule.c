@@ -250,7 +250,7 @@ static bool read_map(struct loader *loader, struct rule *rule, const struct yaml
         "addresses", "websocket", "rate",    "max_upload", "programs",
         "git",       "mcp",       "jsonrpc", "graphql",    NULL};
 
-    return yaml_check_keys(map, "a rule", keys + !rule->from_use, NULL, loader->err) &&
+    return yaml_check_keys(map, "a rule", keys + !rule->from_use, loader->err) &&
            read_name(loader, rule, yaml_get(map, "name")) &&
            read_list(loader, rule, map, "host", rule_add_host) &&
            read_list(loader, rule, map, "ports", rule_add_ports) &&

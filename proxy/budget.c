@@ -1,10 +1,10 @@
 #include "proxy/budget.h"
 
 #include "base/clock.h"
-#include "ledger/clerk.h"
+#include "keeper/clerk_order.h"
 #include "ledger/posting.h"
-#include "ledger/quote.h"
 #include "proxy/filters/keys.h"
+#include "proxy/meter/quote.h"
 #include "proxy/worker.h"
 
 #include <stdio.h>

@@ -6,13 +6,13 @@
 #pragma once
 
 #include "ledger/prices.h"
-#include "proxy/meter/usage.h"
+#include "ledger/usage.h"
 #include "proxy/passage.h"
 
 /* A worker's side of the ledger. */
 struct budgets {
     struct prices prices;
-    struct channel *clerk; /* see ledger/clerk.h; NULL while there is none */
+    struct channel *clerk; /* see keeper/clerk_order.h; NULL while there is none */
     struct link asking;    /* reservations that the clerk owes an answer, oldest first */
     struct link waiting;   /* those that the reservations of others keep out, oldest first */
     uint64_t last_id;

@@ -37,7 +37,7 @@ static bool check_map(struct loader *loader, const struct yaml_node *map, const 
 {
     if (map->kind != YAML_MAP || !map->count)
         return yaml_fail(map, loader->err, "write %s like %s", what, example);
-    return yaml_check_keys(map, what, keys, NULL, loader->err);
+    return yaml_check_keys(map, what, keys, loader->err);
 }
 
 static struct span as_path(struct loader *loader, struct span text)
@@ -80,7 +80,7 @@ static bool read_push(struct loader *loader, const struct yaml_node *node, struc
 {
     if (node->kind != YAML_MAP)
         return read_patterns(loader, node, "push", check_repository, &push->repositories);
-    if (!yaml_check_keys(node, "a push", KEYS("repo", "refs", "delete"), NULL, loader->err))
+    if (!yaml_check_keys(node, "a push", KEYS("repo", "refs", "delete"), loader->err))
         return false;
     if (!yaml_get(node, "repo"))
         return yaml_fail(node, loader->err, "this push has no `repo`; add one, or \"**\" for any");
@@ -151,7 +151,7 @@ static bool read_tool(struct loader *loader, const struct yaml_node *node, struc
 
     if (node->kind != YAML_MAP)
         return read_patterns(loader, node, "tools", check_name, &tool->names);
-    if (!yaml_check_keys(node, "a tool", KEYS("name", "arguments"), NULL, loader->err))
+    if (!yaml_check_keys(node, "a tool", KEYS("name", "arguments"), loader->err))
         return false;
     if (!yaml_get(node, "name"))
         return yaml_fail(node, loader->err, "this tool has no `name`; add one, or \"*\" for any");

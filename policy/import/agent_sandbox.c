@@ -57,8 +57,7 @@ static void read_rule(struct importer *im, const struct yaml_node *rule)
 {
     const struct yaml_node *ports = yaml_get(rule, "ports");
 
-    if (!import_check(im,
-                      yaml_check_keys(rule, "an egress rule", WORDS("to", "ports"), NULL, im->err)))
+    if (!import_check(im, yaml_check_keys(rule, "an egress rule", WORDS("to", "ports"), im->err)))
         return;
     if (!yaml_count(ports))
         add_peers(im, rule, draft_new(rule, false));

@@ -100,7 +100,7 @@ void opensandbox_read(struct importer *im)
     if (!import_check(im,
                       yaml_check_keys(policy, "an OpenSandbox policy",
                                       WORDS("defaultAction", "egress", "bindings", "credentials"),
-                                      NULL, im->err)))
+                                      im->err)))
         return;
     read_egress(im, policy);
     for (size_t i = 0; i < yaml_count(bindings); i++)

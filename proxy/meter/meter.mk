@@ -1,7 +1,7 @@
 libkeysluice_a_SOURCES += \
 	policy/models.c \
 	proxy/meter/answer.c proxy/meter/answer.h \
-	proxy/meter/call.h \
+	ledger/call.h \
 	proxy/meter/filters.h \
 	proxy/meter/meter.c proxy/meter/meter.h \
 	proxy/meter/multipart.c proxy/meter/multipart.h \
@@ -14,7 +14,7 @@ libkeysluice_a_SOURCES += \
 	proxy/meter/tally.c proxy/meter/tally.h \
 	proxy/meter/turns.c proxy/meter/turns.h \
 	proxy/meter/unasked.c \
-	proxy/meter/usage.h \
+	ledger/usage.h \
 	proxy/meter/verdict.c proxy/meter/verdict.h
 
 unit_tests += tests/unit/meter_test

@@ -4,8 +4,8 @@
  * routes under prefixes of their own, and most providers serve more than one form. */
 #pragma once
 
+#include "ledger/call.h"
 #include "proxy/http/head.h"
-#include "proxy/meter/call.h"
 
 /* How the request's body is laid out. */
 enum form {

@@ -4,9 +4,9 @@
  * where metering meets the policy's `models` and the budgets. */
 #pragma once
 
+#include "ledger/usage.h"
 #include "proxy/budget.h"
 #include "proxy/meter/order.h"
-#include "proxy/meter/usage.h"
 #include "proxy/passage.h"
 
 /* Set `passage`, fill `order` from `arena`, and call `tab_open`. */

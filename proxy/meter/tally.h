@@ -6,7 +6,7 @@
 
 #include "base/fields.h"
 #include "base/json_stream.h"
-#include "proxy/meter/usage.h"
+#include "ledger/usage.h"
 
 enum count {
     COUNT_PROMPT, /* with cached input */

@@ -1,6 +1,6 @@
 /* Prices, periods, and what the embedded ledger does when a window ends. */
-#include "ledger/book.h"
 #include "ledger/prices.h"
+#include "proxy/clerk/book.h"
 #include "proxy/net/loop.h"
 
 #include <setjmp.h>

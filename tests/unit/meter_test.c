@@ -1,7 +1,7 @@
 /* What a request can cost, and that an answer reads alike however it is split. */
-#include "ledger/quote.h"
 #include "proxy/meter/answer.h"
 #include "proxy/meter/order.h"
+#include "proxy/meter/quote.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

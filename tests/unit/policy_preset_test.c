@@ -30,7 +30,7 @@ static void test_every_preset_loads_and_its_variables_are_withheld(void **state)
         struct policy *policy =
             load_source((struct policy_source){.use = &name, .use_count = 1}, "");
 
-        assert_true(yaml_check_keys(file, "a preset", keys, NULL, &err) && yaml_get(file, "about"));
+        assert_true(yaml_check_keys(file, "a preset", keys, &err) && yaml_get(file, "about"));
         for (size_t k = 0;
              policy_credential_count(policy) && k < policy_credential(policy, 0)->env_count; k++)
             assert_true(is_withheld(policy_credential(policy, 0)->env[k]));

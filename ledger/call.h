@@ -1,4 +1,4 @@
-/* proxy/meter/call.h: what one call to a model asks for, known before it is sent. */
+/* ledger/call.h: what one call to a model asks for, known before it is sent. */
 #pragma once
 
 #include "policy/credential.h"

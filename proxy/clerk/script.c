@@ -1,4 +1,4 @@
-#include "ledger/script.h"
+#include "proxy/clerk/script.h"
 
 #include "base/clock.h"
 
@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 static const char *const script_lines[] = {
-#include "ledger/post.inc"
+#include "proxy/clerk/post.inc"
 };
 
 /* hiredis can format commands too, but leaves the password in freed memory. */

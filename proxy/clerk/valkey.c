@@ -1,6 +1,6 @@
 /* The ledger on a Valkey or Redis server: one connection, with its commands in a pipeline. Any
  * error ends it, so the next posting also finds a new primary, or loads the script again. */
-#include "ledger/script.h"
+#include "proxy/clerk/script.h"
 #include "proxy/net/conn.h"
 #include "proxy/origin/dial.h"
 

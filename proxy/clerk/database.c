@@ -1,4 +1,4 @@
-#include "ledger/database.h"
+#include "proxy/clerk/database.h"
 
 #include "base/clock.h"
 #include "base/format.h"

@@ -1,8 +1,8 @@
-#include "ledger/clerk.h"
+#include "proxy/clerk/clerk.h"
 
 #include "base/say.h"
 #include "keeper/codec.h"
-#include "ledger/book.h"
+#include "proxy/clerk/book.h"
 #include "proxy/confine.h"
 #include "proxy/helper.h"
 

@@ -1,4 +1,4 @@
-/* ledger/quote.h: what one call may cost, and what it did. */
+/* proxy/meter/quote.h: what one call may cost, and what it did. */
 #pragma once
 
 #include "keeper/settings.h"

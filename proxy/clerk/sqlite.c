@@ -1,8 +1,8 @@
-/* The embedded ledger. All the postings of one turn are one transaction. ledger/post.lua holds the
- * same rules for a server. */
+/* The embedded ledger. All the postings of one turn are one transaction. proxy/clerk/post.lua holds
+ * the same rules for a server. */
 #include "base/clock.h"
-#include "ledger/book.h"
-#include "ledger/database.h"
+#include "proxy/clerk/book.h"
+#include "proxy/clerk/database.h"
 #include "proxy/net/loop.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* ledger/book.h: a ledger's storage, as a clerk sees it. It is opened at first use, and again
+/* proxy/clerk/book.h: a ledger's storage, as a clerk sees it. It is opened at first use, and again
  * after a failure. Each posting is atomic, and is applied in order and at most once. */
 #pragma once
 

@@ -1,9 +1,10 @@
-/* ledger/clerk.h: the process that alone touches the ledger, so that no event loop waits for it.
+/* keeper/clerk_order.h: what is said to a clerk, the process that alone touches the ledger.
  *
  *     worker ◄── postings, rulings ──► clerk ──► SQLite, or Valkey
  *
- * Each worker has its own, started at its first posting. One that reads a server's answers is
- * confined like a worker. One that keeps the file can touch its directory alone, and no socket. */
+ * Each worker has its own, started at its first posting, so that no event loop waits. One that
+ * reads a server's answers is confined like a worker. One that keeps the file can touch its
+ * directory alone, and no socket. */
 #pragma once
 
 #include "keeper/helper.h"
@@ -22,5 +23,3 @@ enum {
     CLERK_POSTING,
     CLERK_RULING,
 };
-
-bool clerk_main(bool keeps_file, struct error *err);

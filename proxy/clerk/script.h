@@ -1,7 +1,8 @@
-/* ledger/script.h: the commands that run ledger/post.lua on a server, and what its replies mean. */
+/* proxy/clerk/script.h: the commands that run proxy/clerk/post.lua on a server, and what its
+ * replies mean. */
 #pragma once
 
-#include "ledger/book.h"
+#include "proxy/clerk/book.h"
 
 struct redisReply;
 

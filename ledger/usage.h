@@ -1,7 +1,7 @@
-/* proxy/meter/usage.h: what a finished call used, in the same terms for every provider. */
+/* ledger/usage.h: what a finished call used, in the same terms for every provider. */
 #pragma once
 
-#include "proxy/meter/call.h"
+#include "ledger/call.h"
 
 #define USAGE_MAX_TOKENS UINT64_C(1000000000000) /* a larger count is taken for unreadable */
 

@@ -1,4 +1,4 @@
-#include "ledger/quote.h"
+#include "proxy/meter/quote.h"
 
 const struct price *quote_price(const struct quote *quote, const char *model)
 {

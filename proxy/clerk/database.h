@@ -1,4 +1,4 @@
-/* ledger/database.h: the embedded ledger's file, its schema and its statements. */
+/* proxy/clerk/database.h: the embedded ledger's file, its schema and its statements. */
 #pragma once
 
 #include "base/error.h"

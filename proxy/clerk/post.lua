@@ -1,5 +1,5 @@
--- A server's side of the ledger: ledger/posting.h says what it means, ledger/sqlite.c holds the
--- same rules, and ledger/valkey.c writes the arguments. A script is atomic.
+-- A server's side of the ledger: ledger/posting.h says what it means, proxy/clerk/sqlite.c holds the
+-- same rules, and proxy/clerk/valkey.c writes the arguments. A script is atomic.
 local VERSION, VERSION_KEY = 1, 'keysluice:version' -- of the layout
 local PREFIX = 'keysluice:' .. VERSION .. ':'
 local DONE, BUSY, SPENT = 1, 2, 3
