@@ -1,4 +1,4 @@
-# One non-recursive build. Each folder lists its own sources and unit tests in its local.mk.
+# One non-recursive build. Each folder lists its own sources in its local.mk.
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) $(DEPS_CFLAGS) $(LLHTTP_CFLAGS)
 AM_CFLAGS = -std=c11 $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
@@ -19,16 +19,7 @@ product_libraries = libkeysluice.a $(llhttp_library) $(LLHTTP_LIBS) $(DEPS_LIBS)
 
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_PROGRAMS =
 EXTRA_DIST =
-
-# A unit test is one file: `unit_tests += tests/unit/NAME_test` builds tests/unit/NAME_test.c.
-unit_tests =
-LDADD = $(product_libraries) $(CMOCKA_LIBS)
-if HAVE_CMOCKA
-check_PROGRAMS = $(unit_tests)
-TESTS = $(unit_tests)
-endif
 
 if COMPILE_LLHTTP
 llhttp_library = libllhttp.a
@@ -50,5 +41,6 @@ include keeper/local.mk
 include capture/local.mk
 include proxy/local.mk
 include cli/local.mk
+include tests/local.mk
 include contrib/local.mk
 include tests/fuzz/local.mk

@@ -1,47 +1,6 @@
 libkeysluice_a_SOURCES += \
-	capture/capture.c \
-	capture/capture.h \
-	capture/environment.c \
-	capture/environment.h \
-	capture/etc.c \
-	capture/etc.h \
-	capture/init.c \
-	capture/init.h \
-	capture/job.c \
-	capture/job.h \
-	capture/link.c \
-	capture/link.h \
-	capture/mount.c \
-	capture/mount.h \
-	capture/namespace.c \
-	capture/namespace.h \
-	capture/netlink.c \
-	capture/netlink.h \
-	capture/network.c \
-	capture/network.h \
-	capture/plan.c \
-	capture/plan.h \
-	capture/publish.c \
-	capture/publish.h \
-	capture/redirect.c \
-	capture/redirect.h \
-	capture/setup.c \
-	capture/setup.h \
-	capture/splice.c \
-	capture/splice.h \
-	capture/syscalls.c \
-	capture/syscalls.h \
-	capture/view.c \
-	capture/view.h \
-	cli/doctor.c \
-	cli/run.c \
-	cli/run_denials.c \
-	cli/run_denials.h \
-	cli/run_options.c \
-	cli/run_options.h \
-	cli/run_plan.c \
-	cli/run_plan.h
-
-include capture/attach.mk
-
-unit_tests += tests/unit/capture_test
+	capture/capture.c capture/environment.c capture/etc.c capture/finder.c capture/init.c \
+	capture/interfaces.c capture/job.c capture/link.c capture/mount.c capture/namespace.c \
+	capture/netlink.c capture/network.c capture/plan.c capture/processes.c capture/publish.c \
+	capture/redirect.c capture/setup.c capture/sockets.c capture/splice.c capture/syscalls.c \
+	capture/view.c

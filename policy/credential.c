@@ -187,7 +187,7 @@ bool credential_set(struct credential *credential, const char *field, const char
     if (strcmp(field, "cleartext") == 0)
         return set_switch(&credential->cleartext, field, value, "false", "true", err);
     if (strcmp(field, "prefix") != 0)
-        return fail_usage(err, "`%s` is not supported in this version; remove it", field);
+        return fail_usage(err, "a credential has no field `%s`; remove it", field);
     return (is_made_of(span_of(value), "-._~") &&
             span_to_string(span_of(value), credential->prefix, sizeof credential->prefix)) ||
            fail_usage(err, "`prefix` takes up to %d letters, digits and - . _ ~",

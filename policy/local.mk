@@ -1,29 +1,22 @@
 libkeysluice_a_SOURCES += \
-	base/yaml.c base/yaml.h base/yaml_parse.c \
-	cli/ask_tool.c cli/ask_tool.h \
-	cli/init.c cli/survey.c cli/survey.h \
-	cli/policy.c cli/policy.h cli/policy_check.c cli/policy_explain.c \
-	cli/trust.c \
-	cli/policy_flags.c cli/policy_flags.h \
-	policy/classify.c policy/classify.h \
-	policy/credential.c policy/credential.h policy/credential_text.c \
-	policy/file.c policy/file.h \
-	policy/glob.c policy/glob.h \
-	policy/host.c policy/host.h policy/host_pattern.c \
-	policy/decide.c policy/decide.h \
-	policy/diff.c policy/diff.h \
-	policy/example.c policy/example.h \
-	policy/index.c policy/index.h \
-	policy/lint.c policy/lint.h \
-	policy/load.c policy/load.h policy/load_keys.c policy/load_rule.c policy/load_use.c \
-	policy/match.c policy/rule.h \
-	policy/path.c policy/path.h \
-	policy/policy.c policy/policy.h \
-	policy/refusal.c policy/refusal.h \
-	policy/preset.c policy/preset.h \
-	policy/reason.c policy/reason.h \
-	policy/trial.c policy/trial.h \
-	policy/trust.c policy/trust.h
+	policy/budget.c policy/classify.c policy/credential.c policy/credential_options.c \
+	policy/credential_text.c policy/decide.c policy/diff.c policy/example.c policy/file.c \
+	policy/glob.c policy/host.c policy/host_pattern.c policy/index.c policy/lint.c \
+	policy/load.c policy/load_keys.c policy/load_rule.c policy/load_use.c policy/match.c \
+	policy/models.c policy/path.c policy/policy.c policy/preset.c policy/program.c \
+	policy/reason.c policy/refusal.c policy/refusal_act.c policy/repositories.c \
+	policy/trial.c policy/trust.c policy/url.c \
+	policy/content/content.c policy/content/git.c policy/content/graphql_document.c \
+	policy/content/json_tree.c policy/content/read_git.c policy/content/read_graphql.c \
+	policy/content/read_rpc.c policy/content/terms_match.c policy/content/terms_read.c \
+	policy/content/traffic.c \
+	policy/import/agent_sandbox.c policy/import/clawk.c policy/import/cubesandbox.c \
+	policy/import/draft.c policy/import/flue.c policy/import/import.c \
+	policy/import/iron_proxy.c policy/import/keys.c policy/import/list.c \
+	policy/import/notes.c policy/import/opensandbox.c policy/import/openshell.c \
+	policy/import/openshell_rules.c policy/import/order.c policy/import/paths.c \
+	policy/import/relate.c policy/import/sandbox_runtime.c policy/import/simple.c \
+	policy/import/words.c policy/import/write.c
 
 preset_files = \
 	$(srcdir)/policy/presets/anthropic.yaml \
@@ -47,15 +40,3 @@ policy/presets.inc: $(srcdir)/policy/embed-presets $(preset_files)
 
 BUILT_SOURCES += policy/presets.inc
 CLEANFILES += policy/presets.inc
-EXTRA_DIST += policy/embed-presets $(preset_files)
-
-unit_tests += \
-	tests/unit/policy_decide_test \
-	tests/unit/policy_host_test \
-	tests/unit/policy_load_test \
-	tests/unit/policy_path_test \
-	tests/unit/policy_preset_test
-EXTRA_DIST += tests/unit/policy_support.h
-
-include policy/content.mk
-include policy/import/import.mk

@@ -49,3 +49,17 @@ def test_key_places_in_the_docs_are_those_in_the_code():
 
     assert len(rows) == 2
     assert re.findall(r"`([^`]+)`", "".join(rows)) == re.findall(r'SPAN_INIT\("(.+?)"\)', tables)
+
+
+def test_includes_point_one_way_as_the_architecture_says():
+    page = (REPOSITORY / "docs/architecture.md").read_text()
+    rows = re.findall(r"^\| `(\w+)/` \|.*\| (\S.*) \|$", page, re.M)
+    above = set()
+
+    assert len(rows) == 10
+    for folder, said in rows:
+        allowed = above if "any above" in said else set(re.findall(r"`(\w+)`", said)) & above
+        included = {name for source in (REPOSITORY / folder).rglob("*.[ch]")
+                    for name in re.findall(r'^#include "(\w+)/', source.read_text(), re.M)}
+        assert included - {folder} <= allowed, folder
+        above.add(folder)
