@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_every_test_that_the_docs_cite_exists():
@@ -52,14 +52,14 @@ def test_key_places_in_the_docs_are_those_in_the_code():
 
 
 def test_includes_point_one_way_as_the_architecture_says():
-    page = (REPOSITORY / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/architecture.md").read_text()
     rows = re.findall(r"^\| `(\w+)/` \|.*\| (\S.*) \|$", page, re.M)
     above = set()
 
     assert len(rows) == 10
     for folder, said in rows:
         allowed = above if "any above" in said else set(re.findall(r"`(\w+)`", said)) & above
-        included = {name for source in (REPOSITORY / folder).rglob("*.[ch]")
+        included = {name for source in (ROOT / folder).rglob("*.[ch]")
                     for name in re.findall(r'^#include "(\w+)/', source.read_text(), re.M)}
         assert included - {folder} <= allowed, folder
         above.add(folder)
