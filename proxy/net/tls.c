@@ -97,6 +97,16 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return SSL_TLSEXT_ERR_OK;
 }
 
+/* A handshake cannot be interrupted, so a sandbox must not pick a dear group: P-384 takes several
+ * milliseconds and ffdhe8192 hundreds. Every client has P-256 (RFC 8446 section 9.1). */
+static void offer_cheap_groups(SSL_CTX *context)
+{
+    if (SSL_CTX_set1_groups_list(context, "X25519MLKEM768:X25519:P-256"))
+        return;
+    ERR_clear_error(); /* before OpenSSL 3.5 */
+    SSL_CTX_set1_groups_list(context, "X25519:P-256");
+}
+
 static SSL_CTX *client_context(struct tls *tls)
 {
     if (!tls->to_clients) {
@@ -111,6 +121,7 @@ static SSL_CTX *client_context(struct tls *tls)
         SSL_CTX_set_options(tls->to_clients, SSL_OP_NO_TICKET);
         SSL_CTX_set_session_cache_mode(tls->to_clients, SSL_SESS_CACHE_SERVER);
         SSL_CTX_sess_set_cache_size(tls->to_clients, CLIENT_SESSIONS);
+        offer_cheap_groups(tls->to_clients);
         SSL_CTX_set_num_tickets(tls->to_clients, 1);
         SSL_CTX_set_alpn_select_cb(tls->to_clients, choose_protocol, NULL);
     }

@@ -77,6 +77,17 @@ def test_handshakes(pair, home):
     assert one.get(URL).body == "ok"
 
 
+@pytest.mark.parametrize("groups, agreed", [("ffdhe8192", None), ("P-521:P-384", None),
+                                            ("P-384:P-256", "prime256v1"), ("X25519", "X25519")])
+def test_client_cannot_pick_a_dear_key_exchange(origin, serve, home, groups, agreed):
+    serve(allow=HOST, source="127.0.0.1/32")
+
+    said = home.execute("openssl", "s_client", "-brief", "-proxy", "127.0.0.1:3128", "-connect",
+                        f"{HOST}:443", "-servername", HOST, "-groups", groups, status=None).stderr
+
+    assert re.search(f"Temp Key: .*{agreed}" if agreed else "alert handshake failure", said), said
+
+
 def test_streams_count_over_all_connections_until_their_answers_are_read(pair):
     one, two = pair(open_streams=5)
     hoarders = [frames.dial(one, HOST, window=0) for _ in range(2)]
