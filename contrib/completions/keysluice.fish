@@ -10,8 +10,8 @@ function __keysluice_complete
             __fish_complete_path "$typed"
         case ':command *'
             set -l line (string escape -- $words) "$typed"
-            set -l count (string split ' ' -- $answer[1])[2]
-            complete --do-complete=(string join ' ' -- $line[-$count..-1])
+            set -l first (string replace ':command ' - -- $answer[1])
+            complete --do-complete=(string join ' ' -- $line[$first..-1])
         case '*'
             string join \n -- $answer
     end
