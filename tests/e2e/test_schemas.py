@@ -13,6 +13,8 @@ FILES = {path.name: json.loads(path.read_text()) for path in FOLDER.glob("*.json
 SCHEMAS = {kind: FILES[f"{kind}.schema.json"] for kind in ("policy", "config")}
 ASK = "qqqqqqqqqqqq"  # near no word, so that the loader answers with all that it would take
 
+pytestmark = pytest.mark.usefixtures("costly")
+
 # What a map needs before the loader gets as far as a key inside it.
 NEEDED = {"host": "a.example", "hosts": "a.example", "request": "GET https://a.example/",
           "expect": "deny", "repo": "a/b", "name": "a", "tokens": 1, "policy": "p.yaml",
