@@ -41,3 +41,27 @@ def test_daemon_serves_though_the_manager_is_gone(home):
     daemon.wait_for_log("cannot reach the service manager")
 
     home.run("sandbox", "list")
+
+
+def test_vault_key_comes_from_the_credentials_directory(home):
+    key = home.write("credentials/keysluice.key", "0123456789abcdef" * 4)
+    handed = {"CREDENTIALS_DIRECTORY": key.parent}
+
+    home.run("secret", "set", "openai", input="sk-test-value", env=handed)
+
+    assert not (home.path / "vault.key").exists()
+    assert "openai" in home.run("secret", "list", env=handed).stdout
+    assert "vault.key is missing" in home.run("secret", "list", status=1).stderr
+    inside = home.run("run", "--", "cat", key, env=handed, status=None)
+    assert inside.returncode != 125 and "0123456789abcdef" not in inside.stdout
+
+
+def test_other_credentials_and_a_configured_key_file_are_left_alone(home):
+    handed = {"CREDENTIALS_DIRECTORY": home.write("credentials/other", "x").parent}
+    home.run("secret", "set", "openai", input="sk-test-value", env=handed)
+    assert (home.path / "vault.key").exists()
+
+    home.write("credentials/keysluice.key", "0123456789abcdef" * 4)
+    home.configure(vault={"key_file": "vault.key"})
+
+    assert "openai" in home.run("secret", "list", env=handed).stdout
