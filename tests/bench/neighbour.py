@@ -244,8 +244,8 @@ def neighbour(lab, kinds, rounds=1):
             for abuse in ABUSES:
                 with quiet_client(lab) as (proxy, connection), under(abuse, proxy):
                     rises[abuse].append(p99(proxy, connection) - alone)
-    return [Row(f"Rise of a neighbour's p99: {abuse.__doc__}", "ms", {Keysluice.name: samples})
-            for abuse, samples in rises.items()]
+    return [Row(f"Rise of a neighbour's p99: {abuse.__doc__}", "ms", {Keysluice.name: samples},
+                most=10) for abuse, samples in rises.items()]
 
 
 class Patient(Keysluice):
