@@ -30,8 +30,10 @@ static size_t count_flags(const struct command *command)
 
 static bool find_flag(const struct command *command, struct span name, size_t *index)
 {
-    for (*index = 0; command_flag(command, *index); ++*index)
-        if (span_eq(span_of(command_flag(command, *index)->name), name))
+    const struct flag *flag;
+
+    for (*index = 0; (flag = command_flag(command, *index)); ++*index)
+        if (span_eq(span_of(flag->name), name))
             return true;
     return false;
 }

@@ -64,9 +64,9 @@ void run_plan_logins(const struct policy *policy, struct arena *arena, struct fi
 
         if (!path)
             continue;
-        plan_add(
-            plan, PLAN_FILE,
-            arena_format(arena, "%s\n%s", login_file(credential, placeholder, arena).ptr, path));
+        plan_add(plan, PLAN_FILE,
+                 arena_format(arena, "%s\n%s",
+                              login_file(login, credential, placeholder, arena).ptr, path));
         for (size_t k = 0; login->reads_key_variable && k < credential->env_count; k++)
             fields_remove(variables, span_of(credential->env[k]));
     }

@@ -1,6 +1,7 @@
 /* cli/sandbox.c: changes and shows the running daemon's sandboxes, through its admin API. */
 #include "base/say.h"
 #include "base/text.h"
+#include "base/utf16.h"
 #include "base/yaml.h"
 #include "cli/commands.h"
 #include "cli/context.h"
@@ -8,7 +9,6 @@
 #include "keeper/admin_calls.h"
 #include "keeper/admin_client.h"
 
-#include <iconv.h>
 #include <stdlib.h>
 
 /* Takes over `body`, which may be NULL. `suffix` follows the name that is the command's operand. */
@@ -42,38 +42,21 @@ static bool print_if_json(const struct args *args, const json_t *answer)
 
 /* ---- add ---- */
 
-/* YAML may be saved as UTF-16, with a mark that says so. JSON may not. */
-static json_t *from_utf16(struct span text)
-{
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    size_t room = 2 * text.len;
-    char *converted = xmalloc(room), *out = converted, *in = (char *)text.ptr;
-    json_t *string = NULL;
-
-    if ((intptr_t)converter != -1) {
-        if (iconv(converter, &in, &text.len, &out, &room) != (size_t)-1)
-            string = json_stringn(converted, (size_t)(out - converted));
-        iconv_close(converter);
-    }
-    free(converted);
-    return string;
-}
-
 /* Parsing it here first gives bytes that JSON cannot carry an error with their place. */
 static bool add_policy_file(json_t *body, const struct policy_source *source, struct error *err)
 {
     struct span text = source->text;
     struct arena arena = {0};
     bool is_yaml = yaml_parse(&arena, source->name, text, err) != NULL;
-    bool is_utf16 = span_starts(text, SPAN("\xff\xfe")) || span_starts(text, SPAN("\xfe\xff"));
+    json_t *string = is_yaml && utf16_decode_if_marked(&text, &arena)
+                         ? json_stringn(text.ptr ? text.ptr : "", text.len)
+                         : NULL;
 
     arena_free(&arena);
     if (!is_yaml)
         return false;
     json_object_set_new(body, "policy_name", admin_text(span_of(source->name)));
-    if (json_object_set_new(body, "policy",
-                            is_utf16 ? from_utf16(text)
-                                     : json_stringn(text.len ? text.ptr : "", text.len)) != 0)
+    if (json_object_set_new(body, "policy", string) != 0)
         return fail_usage(err, "%s: save the file as plain UTF-8 text", source->name);
     return true;
 }

@@ -173,7 +173,7 @@ static bool print_login_file(struct context *context, const struct args *args, s
         return fail(err, "only an imported login and a credential of type gcp have a login file; "
                          "see `keysluice secret list`");
     placeholder_derive(vault_root_key(context->vault), span_of(sandbox), credential, placeholder);
-    puts(login_file(credential, placeholder, &arena).ptr);
+    puts(login_file(login_of(credential), credential, placeholder, &arena).ptr);
     arena_free(&arena);
     return true;
 }

@@ -195,12 +195,12 @@ static json_t *profile_of(const struct credential *credential)
     return text ? json_loads(text, 0, NULL) : NULL;
 }
 
-struct span login_file(const struct credential *credential, const char *placeholder,
-                       struct arena *arena)
+struct span login_file(const struct login *login, const struct credential *credential,
+                       const char *placeholder, struct arena *arena)
 {
     json_t *profile = profile_of(credential);
-    struct span text = value_json_dump(
-        login_of(credential)->write(credential, profile, placeholder, arena), arena);
+    struct span text =
+        value_json_dump(login->write(credential, profile, placeholder, arena), arena);
 
     json_decref(profile);
     return text;

@@ -31,9 +31,9 @@ const struct login *login_of(const struct credential *credential);
 /* Where the client keeps its file on this machine, or NULL if it has no usual place. */
 const char *login_path(const struct login *login, struct arena *arena);
 
-/* The stand-in for a credential that has a login. */
-struct span login_file(const struct credential *credential, const char *placeholder,
-                       struct arena *arena);
+/* The stand-in for a credential whose login this is. */
+struct span login_file(const struct login *login, const struct credential *credential,
+                       const char *placeholder, struct arena *arena);
 
 /* What the token endpoint says to a sandbox, for any credential that has one. */
 struct span login_token_answer(const struct credential *credential, const char *placeholder,

@@ -1,9 +1,8 @@
 #include "policy/import/import.h"
 
 #include "base/text.h"
+#include "base/utf16.h"
 #include "policy/import/formats.h"
-
-#include <iconv.h>
 
 struct format {
     const char *name;
@@ -31,19 +30,9 @@ static struct span as_utf8(struct importer *im, struct span text)
 {
     if (span_starts(text, SPAN("\xef\xbb\xbf")))
         return span_skip(text, 3);
-    if (!span_starts(text, SPAN("\xff\xfe")) && !span_starts(text, SPAN("\xfe\xff")))
-        return text;
-
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    size_t room = 2 * text.len;
-    char *from = (char *)text.ptr, *start = arena_alloc(&im->arena, room, 1), *to = start;
-    bool opened = (intptr_t)converter != -1;
-
-    if (!opened || iconv(converter, &from, &text.len, &to, &room) == (size_t)-1)
+    if (!utf16_decode_if_marked(&text, &im->arena))
         import_fail(im, NULL, "cannot read it as UTF-16; save it as UTF-8");
-    if (opened)
-        iconv_close(converter);
-    return span_at(start, (size_t)(to - start));
+    return text;
 }
 
 static const struct format *find_format(struct importer *im, const struct error *not_yaml)

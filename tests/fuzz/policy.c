@@ -224,8 +224,8 @@ static void expect_only_rules(struct span policy, struct span notes)
     for (; notes.len; lines++)
         expect(span_eq(span_skip(take_line(&policy), 2), take_line(&notes)));
     expect(root && root->kind == YAML_MAP && root->keys[0]->line == lines + 1);
-    expect(yaml_check_keys(root, "it", (const char *const[]){"version", "allow", "deny", NULL},
-                           NULL, &err));
+    expect(
+        yaml_check_keys(root, "it", (const char *const[]){"version", "allow", "deny", NULL}, &err));
     arena_free(&arena);
 }
 
