@@ -45,6 +45,8 @@ static void on_request(struct evhttp_request *request, void *arg)
 {
     struct admin *admin = arg;
 
+    if (admin->keeper->stopping)
+        return; /* see admin_close */
     if (is_from_owner(request))
         admin_answer(admin->keeper, request);
     else
@@ -129,13 +131,15 @@ struct admin *admin_open(struct keeper *keeper, struct error *err)
     return admin;
 }
 
-/* The name goes before the connections do: that tells a caller who gets no answer that we left. */
+/* The name goes before the connections do: that tells a caller who gets no answer that we left.
+ * Answers already given get a turn to be sent, since an approval may be what ended a `run`. */
 void admin_close(struct admin *admin)
 {
     if (!admin)
         return;
     if (admin->path && admin->server) {
         unlink(admin->path);
+        event_base_loop(admin->keeper->options.events, EVLOOP_ONCE | EVLOOP_NONBLOCK);
         evhttp_free(admin->server);
     }
     if (admin->lock >= 0)

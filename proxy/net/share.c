@@ -96,8 +96,9 @@ bool share_admits(struct share *share, struct loop *loop, struct task *task,
 static void serve_line(struct loop *loop, struct share *share)
 {
     while (!list_is_empty(&share->line) && !share_is_spent(share, loop)) {
-        struct task *task = CONTAINER_OF(list_shift(&share->line), struct task, link);
+        struct task *task = CONTAINER_OF(share->line.next, struct task, link);
 
+        task_cancel(task);
         loop->shares.called = task;
         task->run(task);
         loop->shares.called = NULL;

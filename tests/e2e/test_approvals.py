@@ -11,6 +11,7 @@ import pytest
 
 from support import KEY, TIMEOUT, Refused, wait_for
 from support.admin import Admin
+from support.processes import pid_of
 from support.prompts import converse
 from test_admin_api import check_answer
 
@@ -349,3 +350,20 @@ def test_bad_usage_says_what_to_do(home):
                          (["a", "--stored"], "only one"), (["a", "--json"], "for lists")]:
         assert advice in home.run("approve", *args, status=2).stderr
     assert "--stored" in home.run("approve", "--forget", "../vault", status=1).stderr
+
+
+def test_answer_given_just_before_a_stop_is_confirmed(origin, serve, home, later):
+    daemon = serve(policy=POLICY)
+    later(daemon.client().request, "PUT", URL)
+    (item,) = held(home)
+    worker = pid_of(daemon.process, "work")
+    os.kill(worker, signal.SIGSTOP)  # The confirmation waits for it.
+    approve = home.spawn("approve", item["id"], "--deny")
+    wait_for(lambda: not listed(home), "the answer to be taken")
+
+    daemon.process.terminate()
+    status = approve.wait(TIMEOUT)
+    os.kill(worker, signal.SIGCONT)
+
+    assert status == 0, approve.log
+    assert daemon.process.wait(TIMEOUT) == 0

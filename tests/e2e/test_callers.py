@@ -1,5 +1,7 @@
 """Which sandbox a connection to the daemon belongs to."""
 
+import contextlib
+
 import pytest
 
 from support import ORIGIN_IP, Refused, Wire, assert_refusal, basic, isolation
@@ -38,11 +40,14 @@ def test_caller_without_token_or_source_gets_nothing(daemon, origin, ingress):
 
 
 def test_transparent_caller_from_an_unknown_source_gets_nothing(daemon, origin, home):
-    wire = daemon.client("transparent").dial()
+    heard = b""
 
-    wire.send("GET / HTTP/1.1\r\nHost: docs.example.test\r\nConnection: close\r\n\r\n")
+    with contextlib.suppress(ConnectionResetError, BrokenPipeError):  # It may come at any step.
+        wire = daemon.client("transparent").dial()
+        wire.send("GET / HTTP/1.1\r\nHost: docs.example.test\r\nConnection: close\r\n\r\n")
+        heard = wire.read_to_end()
 
-    assert not wire.read_to_end().startswith(b"HTTP/1.1 200")
+    assert not heard.startswith(b"HTTP/1.1 200")
     assert origin.connections == 0
     assert home.record(reason="unknown-sandbox")["action_id"] == 2
 

@@ -26,8 +26,15 @@ def test_rate_says_when_to_come_back_and_then_allows(origin, serve):
     refusal = wait_for(lambda: (answer := connection.get("/")).reason and answer, "a refusal")
 
     assert_refusal(refusal, "rate-limited")
-    assert refusal.headers["retry-after"] == "1"
+    assert refusal.headers["retry-after"] in ("1", "2")
     wait_for(lambda: connection.get("/").status == 200, "the rate to allow a request")
+
+
+def test_wait_is_the_period_and_at_most_a_sixteenth_more(origin, serve):
+    connection = serve(policy=allowing({"rate": "1/hour"})).client().connect(DOCS)
+
+    assert connection.get("/").status == 200
+    assert 3600 - 60 <= int(connection.get("/").headers["retry-after"]) <= 3600 + 225
 
 
 def test_rates_of_all_matching_rules_apply_and_a_refusal_costs_nothing(serve, judge):
