@@ -11,6 +11,7 @@
 enum {
     READ_SIZE = 128 << 10,
     RECORD_SIZE = 16 << 10,
+    MAX_TLS_MESSAGES = 32,     /* key updates and tickets in one read, which has room for 4,800 */
     CLOSING_STALL_MS = 300000, /* a closed connection's last bytes, with no progress */
     LINGER_QUIET_MS = 2000,    /* then the wait for the peer's end: in silence, and in all */
     LINGER_TOTAL_MS = 30000,
@@ -134,22 +135,41 @@ static void release_tls_buffers(struct conn *conn)
     SSL_set_options(ssl, SSL_OP_CLEANSE_PLAINTEXT);
 }
 
-static void open_records(struct conn *conn, struct span sealed)
+/* Without SSL_MODE_AUTO_RETRY, a message for TLS itself gives SSL_ERROR_WANT_READ. */
+static int open_record(struct conn *conn)
 {
     struct buffer *opened = &conn->loop->opened;
-    int result;
+    size_t n = 0;
+    int result = SSL_read_ex(conn->ssl, must(buffer_reserve(opened, RECORD_SIZE)), RECORD_SIZE, &n);
+
+    buffer_commit(opened, n);
+    return result == 1 ? SSL_ERROR_NONE : SSL_get_error(conn->ssl, result);
+}
+
+/* OpenSSL refuses with a warning and goes on. Those would pile up for a peer that reads none. */
+static bool has_refused_to_renegotiate(const struct conn *conn)
+{
+    return conn->secured && buffer_len(&conn->loop->sealed) &&
+           SSL_version(conn->ssl) < TLS1_3_VERSION;
+}
+
+static void open_records(struct conn *conn, struct span sealed)
+{
+    int status, messages = 0;
 
     conn->feed = sealed;
-    do {
-        size_t n = 0;
+    do
+        status = open_record(conn);
+    while (conn->feed.len && (status == SSL_ERROR_NONE ||
+                              (status == SSL_ERROR_WANT_READ && ++messages <= MAX_TLS_MESSAGES)));
 
-        result = SSL_read_ex(conn->ssl, must(buffer_reserve(opened, RECORD_SIZE)), RECORD_SIZE, &n);
-        buffer_commit(opened, n);
-    } while (result == 1 && conn->feed.len);
-
-    switch (result == 1 ? SSL_ERROR_NONE : SSL_get_error(conn->ssl, result)) {
+    switch (status) {
     case SSL_ERROR_NONE:
     case SSL_ERROR_WANT_READ:
+        if (has_refused_to_renegotiate(conn))
+            conn->failure = "the peer asked to renegotiate TLS";
+        else if (conn->feed.len)
+            conn->failure = "too many TLS key updates or tickets at once";
         break;
     case SSL_ERROR_ZERO_RETURN:
         conn->input = INPUT_ENDED;
@@ -169,6 +189,7 @@ void conn_start_tls(struct conn *conn, SSL *ssl, BIO_METHOD *method)
     BIO_set_data(bio, conn);
     BIO_set_init(bio, 1);
     SSL_set_bio(ssl, bio, bio);
+    SSL_clear_mode(ssl, SSL_MODE_AUTO_RETRY);
     buffer_add(&conn->sealed, buffer_span(&conn->out));
     buffer_free(&conn->out);
     conn->ssl = ssl;

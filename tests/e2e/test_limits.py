@@ -17,6 +17,7 @@ from hyperframe import frame
 
 from support import assert_refusal, frames, wait_for
 from support.isolation import RESOLVER_IP
+from support.libssl import TLS_1_2, TLS_1_3, RawTls
 from support.message import chunk
 
 HOST = "docs.example.test"
@@ -86,6 +87,31 @@ def test_client_cannot_pick_a_dear_key_exchange(origin, serve, home, groups, agr
                         f"{HOST}:443", "-servername", HOST, "-groups", groups, status=None).stderr
 
     assert re.search(f"Temp Key: .*{agreed}" if agreed else "alert handshake failure", said), said
+
+
+@pytest.mark.parametrize("updates, answer", [(8, b"HTTP/1.1 200"), (2000, b"")])
+def test_run_of_key_updates_ends_its_connection(pair, updates, answer):
+    one, _ = pair()
+    with contextlib.closing(RawTls(one.tunnel(HOST, 443), TLS_1_3)) as tls:
+        for _ in range(updates):
+            tls.update_key()
+        tls.write(f"GET / HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode())
+        tls.flush()
+
+        assert tls.read()[:12] == answer
+
+
+def test_refusals_to_renegotiate_cannot_pile_up(pair):
+    one, _ = pair(head_timeout="1h", idle_timeout="1h")
+    with contextlib.closing(RawTls(one.tunnel(HOST, 443), TLS_1_2)) as tls:
+        tls.renegotiate()
+        tls.flush()
+
+        while tls.wire.read_some():
+            pass
+
+        assert tls.wire.ending
+    assert one.get(URL).body == "ok"
 
 
 def test_streams_count_over_all_connections_until_their_answers_are_read(pair):
