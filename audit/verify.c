@@ -311,6 +311,23 @@ static bool verify_directory(struct survey *survey, struct error *err)
     return listed && verify_index(survey, err) && verify_chains(survey, err);
 }
 
+/* As a sink's copy does, and the output of `audit --json`. No segment does. */
+static bool mixes_index_and_chains(int fd)
+{
+    struct lines lines = {.fd = fd};
+    bool has_index = false, has_chain = false;
+    struct sealed_line record;
+
+    for (struct span line; !(has_index && has_chain) && lines_next(&lines, &line);) {
+        if (!seal_parse(line, &record))
+            continue;
+        has_index |= span_eq(record.chain, SPAN(INDEX_CHAIN));
+        has_chain |= chain_name_is_valid(record.chain);
+    }
+    lines_free(&lines);
+    return has_index && has_chain;
+}
+
 /* With no index to go by, the file's first record says which chain it is, and where it starts. */
 static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct error *err)
 {
@@ -339,6 +356,11 @@ static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct 
     survey->report->chains = 1;
     if (!check_file(&check, fd, 0, basename(survey->request->path), err))
         return false;
+    if (check.finding.kind != FINDING_NONE && mixes_index_and_chains(fd))
+        return fail_usage(err,
+                          "%s mixes several chains, as a sink's copy does, so it was not verified; "
+                          "make a directory of it with contrib/regroup_audit.py, and verify that",
+                          survey->request->path);
     if (finish_check(survey, &check) && (check.sealed < check.next || check.torn))
         note_unsealed(survey, &check);
     return true;

@@ -43,6 +43,8 @@ static _Noreturn void explain_exec_failure(const char *name)
     if (missing && (path_is_within(name, "/tmp") || path_is_within(name, "/run")))
         say("%s: not found; /tmp and /run are private to the sandbox, unless you --expose a path",
             name);
+    else if (missing && strchr(name, ' '))
+        say("%s: not found; if this is a line for a shell, put `sh -c` before it", name);
     else
         say("%s: %s", name, missing && !strchr(name, '/') ? "command not found" : strerror(code));
     _exit(missing ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE);

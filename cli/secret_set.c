@@ -131,6 +131,13 @@ static struct secret *read_value(const struct credential *credential, struct err
 
     struct secret *value = prompt_value(question, err);
 
+    if (value && !span_trim(secret_reveal(value)).len) {
+        error_set(err, ERROR_USAGE,
+                  "the value is empty; type it at the prompt, or pipe it in from a variable that "
+                  "is set. To change only other fields, add --keep-value");
+        secret_free(value);
+        return NULL;
+    }
     if (value && credential->type == CREDENTIAL_AWS)
         source_trim(value); /* a space cannot be part of such a key */
     if (!value || !value_check(credential, value, "the value", err)) {

@@ -129,9 +129,9 @@ static struct secret *preset_secret(const struct credential *credential, struct 
         return aws_key_from_environment(err);
     if (variable)
         return source_from_env(variable, err);
-    error_set(err, ERROR_USAGE, "%s needs a key: set %s, or run `keysluice secret %s %s`",
-              credential->name, credential->env[0], login_find(credential->name) ? "import" : "set",
-              credential->name);
+    error_set(err, ERROR_USAGE, "%s needs a key: run `keysluice secret %s %s`, or start `run` or `serve` with %s set",
+              credential->name, login_find(credential->name) ? "import" : "set", credential->name,
+              credential->env[0]);
     return NULL;
 }
 

@@ -227,7 +227,8 @@ static void detail_not_allowed(struct line *line, const struct request *request,
         put(line, " It also carries the placeholder of %s, which is not for this host.",
             request->shown[0]->name);
     else if (request->shown_count)
-        put(line, " A rule that names %s replaces what `use` allows on this host.",
+        put(line, " Rules that name %s replace what `use` allows on this host, so they must list "
+                  "all that is needed there.",
             request->shown[0]->name);
 }
 
@@ -287,9 +288,11 @@ const char *policy_detail(const struct request *request, const struct decision *
         put(&line, "The rule %s denies ", decision->rule);
         put_subject(&line, request);
         put_program(&line, request);
-        put(&line, decision->opaque ? ": a relay hides the requests that the rule is about. Give "
-                                      "the rule `ports`, or `protocol: http`."
-                                    : ".");
+        if (decision->opaque)
+            put(&line, ": a relay hides the requests that the rule is about. Limit the rule to "
+                       "`ports` other than %u, or allow this port without tls or tcp",
+                (unsigned)request->port);
+        put(&line, ".");
     } else if (reason == REASON_AMBIGUOUS_PATH) {
         put(&line, "Origins can read ");
         put_subject(&line, request);

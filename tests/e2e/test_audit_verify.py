@@ -18,6 +18,7 @@ from support import TIMEOUT, wait_for
 
 API = "https://api.example.test"
 VERIFIER = Path(__file__).resolve().parents[2] / "contrib/verify_audit.py"
+REGROUP = VERIFIER.with_name("regroup_audit.py")
 
 
 class Log:
@@ -304,3 +305,41 @@ def test_retention_is_told_apart_from_deletion(origin, serve, home):
 
 def test_the_other_verifier_is_short():
     assert len(VERIFIER.read_text().splitlines()) < 60
+
+
+def regroup(home, lines):
+    return subprocess.run([sys.executable, REGROUP, home.write("siem.jsonl", b"".join(lines)),
+                           home.work / "copy"], capture_output=True, text=True)
+
+
+def test_a_sinks_copy_verifies_once_regrouped(log, home):
+    home.configure(audit={"sinks": "stdout"})
+    daemon = home.spawn("serve", stdout=subprocess.PIPE)
+    daemon.wait_for_log("keysluice: ready")
+    daemon.terminate()
+    received = daemon.communicate()[0].splitlines(keepends=True)
+    received += received[:5]
+    random.Random(1).shuffle(received)
+    home.write("head.jsonl", home.run("audit", "checkpoint").stdout)
+    request = next(line for line in received if b'"/3"' in line)
+
+    def problems(lines):
+        assert regroup(home, lines).returncode == 0
+        found = log.findings("--key", log.key, "--checkpoint", "head.jsonl", "copy")
+        shutil.rmtree(home.work / "copy")
+        return [finding["kind"] for finding in found if finding["problem"]]
+
+    assert problems(received) == []
+    assert "regroup_audit.py" in home.run("audit", "verify", "siem.jsonl", status=2).stderr
+    assert problems(line.replace(b'"/3"', b'"/x"') for line in received) == ["changed"]
+    assert problems(line for line in received if line != request) == ["missing"]
+    assert problems(received + [request.replace(b'"/3"', b'"/x"')])
+
+
+@pytest.mark.parametrize("line", [
+    b"<110>1 - {}\n", b"[]\n", b'{"metadata": {"log_name": "../out", "sequence": 0}}\n'])
+def test_regrouping_refuses_what_is_not_a_record(line, home):
+    result = regroup(home, [line])
+
+    assert result.returncode == 1 and "siem.jsonl:1: this is not an audit record" in result.stderr
+    assert not (home.work / "copy").exists()

@@ -171,3 +171,26 @@ def test_the_manual_is_true(home):
     for example in re.findall(r"```yaml\n(.*?)```", manual, re.S):
         result = home.run("policy", "check", home.write("example.yaml", example))
         assert " 0 warnings" in result.stdout
+
+
+@pytest.mark.parametrize("more", [{}, {"protocol": "http", "ports": [443, 8443]}])
+def test_advice_on_a_denied_relay_works(more, home):
+    request, relay = "CONNECT git.example.test:8443", "tls://git.example.test:8443"
+    deny = {"host": "git.example.test", "methods": "DELETE", **more}
+    home.write("p.yaml", {"allow": relay, "deny": deny})
+
+    said = home.run("policy", "explain", "--policy", "p.yaml", *request.split(), status=1).stdout
+
+    assert "`ports` other than 8443, or allow this port without tls" in said
+    assert "protocol: http" not in said
+    for mended in ({"allow": relay, "deny": {**deny, "ports": 443}},
+                   {"allow": "git.example.test:8443", "deny": deny}):
+        home.write("p.yaml", mended)
+        assert explain(home, request, "--policy", "p.yaml")["verdict"] == "allow"
+
+
+def test_hint_for_a_preset_says_what_else_must_be_listed(home):
+    said = home.run("policy", "explain", "--use", "github", "--placeholder", "github", "POST",
+                    "https://api.github.com/repos/acme/app/pulls", status=1).stdout
+
+    assert "must list all that is needed there" in said

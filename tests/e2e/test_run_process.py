@@ -52,6 +52,7 @@ def test_missing_and_unrunnable_commands_are_127_and_126(sandbox, home):
 
     assert "nonesuch: command not found" in sandbox().run("nonesuch", status=127, env=path).stderr
     assert "--expose" in sandbox().run("/tmp/nonesuch", status=127).stderr
+    assert "`sh -c`" in sandbox().run("make && ./check", status=127).stderr
     assert "Permission denied" in sandbox().run("./notes.txt", status=126).stderr
 
 

@@ -426,3 +426,12 @@ def test_lowering_the_generation_brings_no_token_back(origin, serve, home):
         declare(home, generation=generation)
         home.run("reload")
         assert status_of(old) == 407
+
+
+def test_key_in_the_shell_of_add_is_not_asked_for_again(home, serve):
+    serve()
+
+    said = home.run("sandbox", "add", "ada", "--use", "anthropic", status=2,
+                    env={"ANTHROPIC_API_KEY": "only-in-this-shell"}).stderr
+
+    assert "`keysluice secret set anthropic`, or start `run` or `serve` with" in said
