@@ -10,6 +10,7 @@
 #include "cli/run_plan.h"
 #include "cli/run_suggest.h"
 #include "keeper/attachments.h"
+#include "policy/lint.h"
 #include "policy/trust.h"
 
 #include <event2/event.h>
@@ -155,6 +156,9 @@ static bool build_sandbox(struct run *run, struct error *err)
     snprintf(identity, sizeof identity, "run:%s", run->options.name);
     if (!keeper_add_sandbox(run->keeper, &spec, &policy, err))
         return false;
+    if (!args_has(run->args, "host-port") && policy_names_local_host(policy))
+        say_warning("a rule cannot allow this machine's own addresses; for a server on its "
+                    "localhost, add --host-port PORT");
 
     struct run_inputs inputs = {
         .args = run->args,

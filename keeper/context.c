@@ -129,7 +129,8 @@ static struct secret *preset_secret(const struct credential *credential, struct 
         return aws_key_from_environment(err);
     if (variable)
         return source_from_env(variable, err);
-    error_set(err, ERROR_USAGE, "%s needs a key: run `keysluice secret %s %s`, or start `run` or `serve` with %s set",
+    error_set(err, ERROR_USAGE,
+              "%s needs a key: run `keysluice secret %s %s`, or start `run` or `serve` with %s set",
               credential->name, login_find(credential->name) ? "import" : "set", credential->name,
               credential->env[0]);
     return NULL;

@@ -129,6 +129,13 @@ static void check_shadows(struct linter *linter)
              linter->host->text, linter->wider->name);
 }
 
+static bool is_local(const struct host_pattern *host)
+{
+    return strcmp(host->text, "localhost") == 0 ||
+           (host->kind == HOST_RANGE && host->range.bits >= 8 &&
+            address_classify(&host->range.ip) == ADDRESS_LOCAL);
+}
+
 static void check_host(struct linter *linter)
 {
     const struct host_pattern *host = linter->host;
@@ -139,8 +146,7 @@ static void check_host(struct linter *linter)
     else if (host->kind == HOST_RANGE && host->range.bits < 8)
         warn(linter, "%s matches addresses that anyone can rent, so data can leave; narrow it",
              host->text);
-    else if (strcmp(host->text, "localhost") == 0 ||
-             (host->kind == HOST_RANGE && address_classify(&host->range.ip) == ADDRESS_LOCAL))
+    else if (is_local(host))
         warn(linter,
              "a policy cannot grant %s; use `run --host-port`, or upstream.resolve in the "
              "config",
@@ -189,4 +195,16 @@ size_t policy_lint(const struct policy *policy, lint_reporter *report, void *con
         }
     }
     return own;
+}
+
+bool policy_names_local_host(const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = policy->rules[i];
+
+        for (size_t k = 0; !rule->denies && !rule->asks && k < rule->host_count; k++)
+            if (is_local(&rule->hosts[k]))
+                return true;
+    }
+    return false;
 }

@@ -227,8 +227,9 @@ static void detail_not_allowed(struct line *line, const struct request *request,
         put(line, " It also carries the placeholder of %s, which is not for this host.",
             request->shown[0]->name);
     else if (request->shown_count)
-        put(line, " Rules that name %s replace what `use` allows on this host, so they must list "
-                  "all that is needed there.",
+        put(line,
+            " Rules that name %s replace what `use` allows on this host, so they must list "
+            "all that is needed there.",
             request->shown[0]->name);
 }
 
@@ -289,8 +290,9 @@ const char *policy_detail(const struct request *request, const struct decision *
         put_subject(&line, request);
         put_program(&line, request);
         if (decision->opaque)
-            put(&line, ": a relay hides the requests that the rule is about. Limit the rule to "
-                       "`ports` other than %u, or allow this port without tls or tcp",
+            put(&line,
+                ": a relay hides the requests that the rule is about. Limit the rule to "
+                "`ports` other than %u, or allow this port without tls or tcp",
                 (unsigned)request->port);
         put(&line, ".");
     } else if (reason == REASON_AMBIGUOUS_PATH) {

@@ -320,3 +320,9 @@ def test_discovered_policy_needs_trust_at_start_and_on_reload(origin, sandbox, h
     home.run("trust")
     home.run("reload")
     wait_for(lambda: client.get("https://blog.example.test/").status == 200, "the new policy")
+
+
+def test_rule_for_localhost_points_to_host_port(sandbox):
+    assert "add --host-port" in sandbox(allow="localhost:5432").run("true").stderr
+    assert sandbox(allow="localhost:5432", host_port=5432).run("true").stderr == ""
+    assert sandbox(policy={"deny": "localhost"}).run("true").stderr == ""

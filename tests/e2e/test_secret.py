@@ -80,7 +80,8 @@ def test_line_end_and_byte_order_mark_are_not_part_of_the_value(home, sent, type
 
 
 @pytest.mark.parametrize("typed, cause", [
-    ("", "is empty; type it"), (" \n", "--keep-value"), (f"{KEY}\nX-Other: 1\n", "more than one line"),
+    ("", "is empty; type it"), (" \n", "--keep-value"),
+    (f"{KEY}\nX-Other: 1\n", "more than one line"),
     (KEY + "\x1b", "control character"), (KEY.encode("utf-16"), "UTF-16"),
     (KEY * 2000, "limit of 64 KiB"),
 ], ids=["empty", "blank", "lines", "escape", "utf-16", "long"])
