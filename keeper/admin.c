@@ -139,7 +139,8 @@ void admin_close(struct admin *admin)
         return;
     if (admin->path && admin->server) {
         unlink(admin->path);
-        event_base_loop(admin->keeper->options.events, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+        if (admin->keeper->supervisor) /* else the start failed, and callbacks would miss it */
+            event_base_loop(admin->keeper->options.events, EVLOOP_ONCE | EVLOOP_NONBLOCK);
         evhttp_free(admin->server);
     }
     if (admin->lock >= 0)

@@ -279,12 +279,13 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
     return keeper;
 }
 
+/* A break ends the wait, even one that came in the turn that admin_close took. */
 static void wait_for_workers(struct keeper *keeper)
 {
     struct event_base *events = keeper->options.events;
 
     while (supervisor_has_workers(keeper->supervisor))
-        if (event_base_loop(events, EVLOOP_ONCE) != 0 || event_base_got_break(events))
+        if (event_base_got_break(events) || event_base_loop(events, EVLOOP_ONCE) != 0)
             return;
 }
 

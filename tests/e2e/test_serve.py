@@ -266,6 +266,18 @@ def test_second_signal_ends_the_drain(serve, home, held_request):
     assert home.record(path="/slow")["reason"] == "interrupted"
 
 
+def test_two_signals_at_once_end_the_drain(serve, home, held_request):
+    home.configure(limits={"drain_timeout": "1h"})
+    daemon = serve(use=["billing"])
+    held_request(daemon)
+
+    for number in signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT:
+        daemon.process.send_signal(number)
+
+    assert daemon.process.wait(TIMEOUT) == 0
+    assert home.record(path="/slow")["reason"] == "interrupted"
+
+
 def test_thousands_of_sandboxes(origin, serve, home):
     policy = str(home.write("p.yaml", "use: billing"))
     home.configure(sandboxes={f"s{n}": {"policy": policy, "source": f"127.1.{n // 250}.{n % 250}"}
