@@ -60,6 +60,9 @@ static bool fail_to_open(const struct args *args, const char *path, struct error
         return fail(err, "%s is another user's; run this as that user, or as root", path);
     if (errno == ENOENT && args_has(args, "pid"))
         return fail(err, "there is no process %s; has the sandbox ended?", args_value(args, "pid"));
+    if (errno == ENOENT)
+        return fail(err, "there is no %s; `ip netns list` and `lsns -t net` show the namespaces",
+                    path);
     return fail_errno(err, "cannot open %s", path);
 }
 
@@ -252,7 +255,7 @@ static void detach_all(struct errand *errand, struct error *err)
         detached++;
     }
     if (outcome == ATTACH_NOTHING_TO_DO && !detached)
-        error_set(err, ERROR_FAILURE, "%s is attached to %s",
+        error_set(err, ERROR_FAILURE, "%s is attached to %s; see `keysluice sandbox list`",
                   chosen ? "no such namespace" : "no namespace", errand->request.sandbox);
 }
 

@@ -7,12 +7,14 @@ zshcompletiondir = $(datadir)/zsh/site-functions
 fishcompletiondir = $(datadir)/fish/vendor_completions.d
 schemadir = $(pkgdatadir)/schemas
 apparmordir = $(pkgdatadir)/apparmor
+exampledir = $(docdir)/examples
 
 bashcompletion_DATA = contrib/completions/keysluice.bash
 zshcompletion_DATA = contrib/completions/_keysluice
 fishcompletion_DATA = contrib/completions/keysluice.fish
 schema_DATA = contrib/schemas/policy.schema.json contrib/schemas/config.schema.json
 apparmor_DATA = contrib/apparmor/keysluice
+example_SCRIPTS = contrib/regroup_audit.py contrib/verify_audit.py
 
 install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(docdir)'

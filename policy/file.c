@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "policy/policy.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,7 +17,12 @@ static bool bad_file(struct error *err)
 bool policy_file_read(const char *path, struct buffer *text, struct error *err)
 {
     text->limit = POLICY_MAX_BYTES;
-    return file_read(path, text, err) || bad_file(err);
+    if (file_read(path, text, err))
+        return true;
+    if (errno == ENOENT)
+        error_set(err, ERROR_USAGE, "%s; check the path, or write a policy with `keysluice init`",
+                  err->message);
+    return bad_file(err);
 }
 
 bool policy_file_read_discovered(const char *path, struct buffer *text, struct error *err)

@@ -11,7 +11,7 @@ struct linter {
     void *context;
     const struct rule *rule;
     const struct host_pattern *host;
-    const struct rule *denier, *wider;
+    const struct rule *denier, *wider, *lost_fetch;
 };
 
 PRINTF_LIKE(2, 3) static void warn(const struct linter *linter, const char *format, ...)
@@ -97,11 +97,21 @@ static bool allows_all_of(const struct rule *outer, const struct rule *rule)
            (!outer->refuses_websocket || rule->refuses_websocket) && covers_requests(outer, rule);
 }
 
+/* A rule that names a credential takes the place of its `use`, which surprises who adds a push. */
+static bool takes_fetch_from(const struct rule *rule, const struct rule *other)
+{
+    return !rule->denies && rule->credential && rule->terms && rule->terms->push_count &&
+           !rule->terms->fetch.count && other->terms && other->terms->fetch.count &&
+           (other->yields_to & credential_bit(rule->credential));
+}
+
 static void compare(void *context, const struct rule *other, const struct host_pattern *host)
 {
     struct linter *linter = context;
     const struct rule *rule = linter->rule;
 
+    if (takes_fetch_from(rule, other))
+        linter->lost_fetch = other;
     if (other == rule || other->asks || other->programs.count ||
         (other->yields_to & linter->policy->named) || !covers_ports(linter, other, host))
         return;
@@ -117,8 +127,12 @@ static void compare(void *context, const struct rule *other, const struct host_p
 
 static void check_shadows(struct linter *linter)
 {
-    linter->denier = linter->wider = NULL;
+    linter->denier = linter->wider = linter->lost_fetch = NULL;
     index_visit_containing(&linter->policy->index, linter->host, compare, linter);
+    if (linter->lost_fetch)
+        warn(linter,
+             "this rule takes the place of %s on %s, and lets git fetch nothing; add `fetch`",
+             linter->lost_fetch->name, linter->host->text);
     if (linter->denier)
         warn(linter, "this rule allows nothing on %s: it is shadowed by the deny rule %s",
              linter->host->text, linter->denier->name);

@@ -148,6 +148,16 @@ tests:
     assert (report["ok"], report["rules"], report["tests"]) == (False, 2, 3)
 
 
+@pytest.mark.parametrize("fetch, warnings", [({}, 1), ({"fetch": "acme/*"}, 0)])
+def test_check_warns_of_a_push_rule_that_ends_the_presets_fetching(home, fetch, warnings):
+    rule = {"host": "github.com", "git": {"push": "acme/app", **fetch}, "credential": "github"}
+    home.write("p.yaml", {"use": "github", "allow": [rule]})
+
+    said = home.run("policy", "check", "p.yaml").stdout
+
+    assert said.count("takes the place of use:github on github.com") == warnings
+
+
 def test_presets_are_listed_and_shown(home):
     presets = {p["name"]: p for p in json.loads(home.run("policy", "presets", "--json").stdout)}
     rows = home.run("policy", "presets").stdout.splitlines()[1:]
@@ -194,3 +204,9 @@ def test_hint_for_a_preset_says_what_else_must_be_listed(home):
                     "https://api.github.com/repos/acme/app/pulls", status=1).stdout
 
     assert "must list all that is needed there" in said
+
+
+def test_missing_policy_says_what_to_do(home):
+    said = home.run("policy", "check", "nope.yaml", status=2).stderr
+
+    assert "nope.yaml: No such file" in said and "`keysluice init`" in said

@@ -4,10 +4,11 @@ import base64
 import contextlib
 import gzip
 import random
+import threading
 
 import pytest
 
-from support import KEY, Refused, assert_refusal, wait_for
+from support import KEY, TIMEOUT, Refused, assert_refusal, wait_for
 from support.codings import COMPRESS, COMPRESSED, FINAL, HANDSHAKE, SWITCH, TEXT, flusher, frame
 
 OTHER = "https://other.example.test"
@@ -25,7 +26,12 @@ def daemon(origin, serve, home):
 
 
 @pytest.fixture
-def sunk(origin):
+def megabyte_arrived():
+    return threading.Event()
+
+
+@pytest.fixture
+def sunk(origin, megabyte_arrived):
     """What the origin gets after the head of each request for /sink, once its connection ends."""
     bodies = []
 
@@ -36,6 +42,8 @@ def sunk(origin):
         with contextlib.suppress(OSError, EOFError):
             while piece := wire.read_some():
                 got += piece
+                if len(got) > 1_000_000:
+                    megabyte_arrived.set()
         bodies.append(got)
 
     origin.on_raw("/sink", sink)
@@ -109,10 +117,13 @@ def test_secret_in_a_body_is_refused_in_any_coding(origin, daemon):
         client.connect(OTHER).request("POST", "/", body=iter([b"a"]), trailers={"X-Note": KEY}))
 
 
-def test_no_part_of_a_secret_leaves_late_in_an_upload(origin, daemon, sunk):
-    start = b"line\n" * 400_000
+def test_no_part_of_a_secret_leaves_late_in_an_upload(origin, daemon, sunk, megabyte_arrived):
+    def body():
+        yield b"line\n" * 400_000
+        megabyte_arrived.wait(TIMEOUT)
+        yield from (b"line\n" * 100 + SECRET[:20], SECRET[20:])
 
-    answer = daemon.client().post(f"{OTHER}/sink", iter([start + SECRET[:20], SECRET[20:]]))
+    answer = daemon.client().post(f"{OTHER}/sink", body())
 
     assert_silent_refusal(answer)
     wait_for(lambda: sunk, "the origin's connection to end")

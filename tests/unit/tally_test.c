@@ -17,7 +17,7 @@ static void test_labels_are_bounded_and_plain(void **state)
 {
     struct tally *tally = tally_new();
     struct buffer page = {0};
-    char name[32];
+    char name[40];
 
     (void)state;
     count(tally, "evil\"}\n", "evil");
