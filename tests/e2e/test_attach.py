@@ -252,7 +252,7 @@ def test_bad_input_says_what_to_do_and_changes_nothing(home, daemon, guest):
         (["reader", "--pid", "0"], 2, "not running"),
         (["reader", "--pid", "job"], 2, "number of a process"),
         (["reader", "--pid", "2147483647"], 1, "no process 2147483647"),
-        (["reader", "--netns", "missing"], 1, "cannot open missing"),
+        (["reader", "--netns", "missing"], 1, "no missing; `ip netns list`"),
         (["reader", "--netns", "fifo"], 2, "no network namespace"),
         (["reader", "--netns", f"/proc/{box.pid}/ns/user"], 2, "no network namespace"),
         (["reader", "--pid", bystander.pid], 1, "daemon's own network namespace"),
