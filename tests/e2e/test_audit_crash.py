@@ -4,20 +4,14 @@ import contextlib
 import json
 import os
 import random
-import signal
 import threading
 from collections import Counter
 
 from support import Refused, assert_refusal, wait_for
+from support.processes import kill, kill_all
 
 API = "https://api.example.test"
 KILLS = int(os.environ.get("KEYSLUICE_TEST_KILLS", "12"))
-
-
-def kill(pids):
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
 
 
 def hang(origin, client):
@@ -45,8 +39,7 @@ def test_a_killed_worker_leaves_an_interrupted_record(origin, serve, home):
 def test_the_next_command_finishes_a_killed_chain(origin, serve, home):
     daemon = serve(use=["billing"])
     hang(origin, daemon.client())
-    kill(daemon.process.family())
-    daemon.process.wait()
+    kill_all(daemon.process)
     with max(home.path.glob("audit/2*.jsonl")).open("a") as segment:
         segment.write('{"time":17')
     assert findings(home) == ["unsealed"]
@@ -62,8 +55,7 @@ def test_the_next_command_finishes_a_killed_chain(origin, serve, home):
 def test_a_newer_journal_waits_for_its_keysluice(origin, serve, home):
     daemon = serve(use=["billing"])
     hang(origin, daemon.client())
-    kill(daemon.process.family())
-    daemon.process.wait()
+    kill_all(daemon.process)
     [journal] = home.path.glob("audit/live/*.journal")
     ours = journal.read_bytes()
     newer = ours.replace(b" 1\n", b" 12\n", 1)

@@ -2,13 +2,13 @@
 
 import json
 import os
-import signal
 import subprocess
 import threading
 from pathlib import Path
 
 import pytest
 from support import Reply, wait_for
+from support.processes import kill_all
 from support.sinks import assert_has_whole_log, paths_in
 
 API = "https://api.example.test"
@@ -143,9 +143,7 @@ def test_stuck_sink_slows_no_request_and_a_kill_loses_nothing(origin, home, serv
     (helper,) = [status for status in family.values() if "keysluice-sink" in status]
     assert "Seccomp:\t2" in helper
     assert not any(TOKEN in Path(f"/proc/{pid}/cmdline").read_text() for pid in family)
-    for pid in family:
-        os.kill(pid, signal.SIGKILL)
-    daemon.process.wait()
+    kill_all(daemon.process)
     origin.on(HEC, collector.answer)
     release.set()
     serve().process.stop()

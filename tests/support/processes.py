@@ -27,10 +27,27 @@ def pid_of(keeper, role):
     return wait_for(lambda: by_role(keeper).get(role), f"the process keysluice-{role}")
 
 
-def kill_all(keeper):
-    for pid in keeper.family():
+def has_ended(pid):
+    try:
+        return status_of(pid)["State"][0] in "ZX"
+    except OSError:
+        return True
+
+
+def kill(pids):
+    """In this order. On return they hold no file and no lock."""
+    for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: all(map(has_ended, pids)), "the killed processes to end")
+
+
+def kill_all(keeper):
+    """As if at one instant: none of them sees another die, and tidies up."""
+    if keeper.poll() is None:
+        os.kill(keeper.pid, signal.SIGSTOP)
+        kill(keeper.family()[1:])
+        keeper.kill()
     keeper.wait()
 
 
