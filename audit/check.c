@@ -178,6 +178,19 @@ static void check_line(struct check *check, struct span text)
         accept_record(check, &line);
 }
 
+static bool wants_more(const struct check *check)
+{
+    return check->finding.kind == FINDING_NONE || check->out_of_order;
+}
+
+void check_next(struct check *check, struct span line, uint64_t number)
+{
+    if (!wants_more(check))
+        return;
+    check->line = number;
+    check_line(check, line);
+}
+
 bool check_file(struct check *check, int fd, uint64_t stop, const char *name, struct error *err)
 {
     struct lines lines = {.fd = fd, .stop = stop};
@@ -188,10 +201,8 @@ bool check_file(struct check *check, int fd, uint64_t stop, const char *name, st
         check_report(check, FINDING_CUT, check->next, "record %" PRIu64 " is cut short",
                      check->next);
     snprintf(check->file.text, sizeof check->file.text, "%s", name);
-    while ((check->finding.kind == FINDING_NONE || check->out_of_order) &&
-           lines_next(&lines, &line)) {
-        check->line = lines.number;
-        check_line(check, line);
+    while (wants_more(check) && lines_next(&lines, &line)) {
+        check_next(check, line, lines.number);
         if (check->on_progress && lines.number % LINES_PER_PROGRESS == 0) {
             check->on_progress(check->context, lines.offset - reported);
             reported = lines.offset;

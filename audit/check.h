@@ -41,6 +41,9 @@ struct check {
  * read. */
 bool check_file(struct check *check, int fd, uint64_t stop, const char *name, struct error *err);
 
+/* The same for one line, which has that number in `check->file`. */
+void check_next(struct check *check, struct span line, uint64_t number);
+
 /* After the last file. The kind is FINDING_NONE if all is well. */
 const struct finding *check_end(struct check *check);
 

@@ -74,17 +74,22 @@ static void take_record(struct catalogue *catalogue, json_t *record)
         chain->first_kept = (uint64_t)first_kept;
 }
 
+void catalogue_take(struct catalogue *catalogue, struct span line)
+{
+    json_t *record = json_loadb(line.ptr, line.len, JSON_REJECT_DUPLICATES, NULL);
+
+    if (record)
+        take_record(catalogue, record);
+    json_decref(record);
+    catalogue->records++;
+}
+
 bool catalogue_read(struct catalogue *catalogue, int fd, uint64_t stop, struct error *err)
 {
     struct lines lines = {.fd = fd, .stop = stop};
 
-    for (struct span line; lines_next(&lines, &line); catalogue->records++) {
-        json_t *record = json_loadb(line.ptr, line.len, JSON_REJECT_DUPLICATES, NULL);
-
-        if (record)
-            take_record(catalogue, record);
-        json_decref(record);
-    }
+    for (struct span line; lines_next(&lines, &line);)
+        catalogue_take(catalogue, line);
     lines_free(&lines);
     return !lines.error || fail(err, "cannot read the audit index: %s", strerror(lines.error));
 }

@@ -42,6 +42,7 @@ struct catalogue {
 
 /* Reads up to `stop` (zero for all), believing every line: checking is a separate matter. */
 bool catalogue_read(struct catalogue *catalogue, int fd, uint64_t stop, struct error *err);
+void catalogue_take(struct catalogue *catalogue, struct span line); /* one line of it */
 void catalogue_free(struct catalogue *catalogue);
 
 /* Adds the chain if it is new. */

@@ -1,5 +1,6 @@
 #include "audit/verify.h"
 
+#include "audit/copy.h"
 #include "audit/lines.h"
 
 #include <errno.h>
@@ -21,7 +22,8 @@ struct survey {
     struct sealer *sealer;
     uint64_t done_bytes, total_bytes;
 
-    /* The log as it was at one moment. */
+    /* The log as it was at one moment: a sink's copy, or else a directory. */
+    struct copy *copy;
     struct store store;
     int index_fd;
     uint64_t index_size;
@@ -167,6 +169,11 @@ static void judge_absent(struct survey *survey, const struct indexed_chain *chai
     }
 }
 
+static bool has_index(const struct survey *survey)
+{
+    return survey->copy ? copy_has_index(survey->copy) : survey->index_size > 0;
+}
+
 /* A chain and the index disagree only while it starts or ends, and it is live then. */
 static void judge_ends(struct survey *survey, const struct indexed_chain *chain,
                        const struct check *check)
@@ -176,7 +183,7 @@ static void judge_ends(struct survey *survey, const struct indexed_chain *chain,
     if (chain->end.set && check->next > chain->end.sequence + 1)
         report_finding(survey->report, FINDING_CHANGED, chain->name, chain->end.sequence + 1,
                        "records were added after the end that the index names");
-    else if (!chain->end.set && !live && survey->index_size && (check->closed || !chain->start.set))
+    else if (!chain->end.set && !live && has_index(survey) && (check->closed || !chain->start.set))
         report_finding(survey->report, FINDING_CUT, INDEX_CHAIN, 0,
                        "it lacks the %s of the chain %s", chain->start.set ? "end" : "start",
                        chain->name);
@@ -204,7 +211,8 @@ static bool verify_chain(struct survey *survey, const struct indexed_chain *chai
     check.first_kept = chain->first_kept;
     expect(survey, &check, chain->start, "the index");
     expect(survey, &check, chain->end, "the index");
-    if (!read_segments(survey, &check, segments, err))
+    if (!(survey->copy ? copy_check(survey->copy, &check, NULL, err)
+                       : read_segments(survey, &check, segments, err)))
         return false;
     if (finish_check(survey, &check))
         judge_ends(survey, chain, &check);
@@ -219,22 +227,30 @@ static bool only_first_chains_are_starting(const struct survey *survey)
     return survey->segments.count && !survey->request->checkpoint.count;
 }
 
+static bool read_index(struct survey *survey, struct check *check, struct error *err)
+{
+    if (survey->copy)
+        return copy_check(survey->copy, check, &survey->catalogue, err);
+    return check_file(check, survey->index_fd, survey->index_size, INDEX_FILE, err) &&
+           catalogue_read(&survey->catalogue, survey->index_fd, survey->index_size, err);
+}
+
 static bool verify_index(struct survey *survey, struct error *err)
 {
     struct check check = start_check(survey, INDEX_CHAIN);
 
-    if (!survey->index_size) {
+    if (!has_index(survey)) {
         if (!only_first_chains_are_starting(survey))
             report_finding(survey->report, FINDING_MISSING, INDEX_CHAIN, 0, "%s",
                            survey->segments.count ? "the index is missing"
                                                   : "there is no log here");
         return true;
     }
-    if (!check_file(&check, survey->index_fd, survey->index_size, INDEX_FILE, err))
+    if (!read_index(survey, &check, err))
         return false;
     finish_check(survey, &check);
     survey->index_was_compacted = check.first > 0;
-    return catalogue_read(&survey->catalogue, survey->index_fd, survey->index_size, err);
+    return true;
 }
 
 static int compare_names(const void *left, const void *right)
@@ -311,28 +327,21 @@ static bool verify_directory(struct survey *survey, struct error *err)
     return listed && verify_index(survey, err) && verify_chains(survey, err);
 }
 
-/* As a sink's copy does, and the output of `audit --json`. No segment does. */
-static bool mixes_index_and_chains(int fd)
+static bool verify_copy(struct survey *survey, int fd, uint64_t size, struct error *err)
 {
-    struct lines lines = {.fd = fd};
-    bool has_index = false, has_chain = false;
-    struct sealed_line record;
-
-    for (struct span line; !(has_index && has_chain) && lines_next(&lines, &line);) {
-        if (!seal_parse(line, &record))
-            continue;
-        has_index |= span_eq(record.chain, SPAN(INDEX_CHAIN));
-        has_chain |= chain_name_is_valid(record.chain);
-    }
-    lines_free(&lines);
-    return has_index && has_chain;
+    if (!(survey->copy = copy_open(fd, size, survey->request->path, err)))
+        return false;
+    survey->segments = copy_segments(survey->copy, &survey->report->arena);
+    survey->total_bytes = size;
+    return verify_index(survey, err) && verify_chains(survey, err);
 }
 
 /* With no index to go by, the file's first record says which chain it is, and where it starts. */
 static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct error *err)
 {
     if (survey->request->checkpoint.count)
-        return fail_usage(err, "a checkpoint is of a whole log; give the directory, not one file");
+        return fail_usage(err, "a checkpoint is of a whole log; give the directory, or a copy that "
+                               "holds the index too");
 
     struct lines lines = {.fd = fd};
     char chain[CHAIN_NAME_SIZE];
@@ -356,11 +365,6 @@ static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct 
     survey->report->chains = 1;
     if (!check_file(&check, fd, 0, basename(survey->request->path), err))
         return false;
-    if (check.finding.kind != FINDING_NONE && mixes_index_and_chains(fd))
-        return fail_usage(err,
-                          "%s mixes several chains, as a sink's copy does, so it was not verified; "
-                          "make a directory of it with contrib/regroup_audit.py, and verify that",
-                          survey->request->path);
     if (finish_check(survey, &check) && (check.sealed < check.next || check.torn))
         note_unsealed(survey, &check);
     return true;
@@ -377,6 +381,8 @@ static bool survey_path(struct survey *survey, struct error *err)
         done = fail_usage(err, "cannot read the audit log %s: %s", path, strerror(errno));
     else if (S_ISDIR(status.st_mode))
         done = store_open(&survey->store, path, false, err) && verify_directory(survey, err);
+    else if (S_ISREG(status.st_mode) && copy_is_in(fd))
+        done = verify_copy(survey, fd, (uint64_t)status.st_size, err);
     else if (S_ISREG(status.st_mode))
         done = verify_segment(survey, fd, (uint64_t)status.st_size, err);
     else
@@ -399,6 +405,7 @@ bool verify_log(const struct verify_request *request, struct verify_report *repo
 
         if (survey.index_fd >= 0)
             close(survey.index_fd);
+        copy_close(survey.copy);
         store_close(&survey.store);
         table_free(&survey.live);
         catalogue_free(&survey.catalogue);

@@ -8,7 +8,7 @@
 #include "audit/head.h"
 
 struct verify_request {
-    const char *path; /* an audit directory, or one segment */
+    const char *path; /* an audit directory, one segment, or a sink's copy */
     const struct seal_key *keys;
     size_t key_count;
     struct head checkpoint; /* may be empty */

@@ -138,7 +138,8 @@ const struct command audit_commands[] = {
     {.name = "audit verify",
      .operands = "[PATH]",
      .summary = "Check that the log has not been changed\n"
-                "PATH is an audit directory or one of its files (default: this home's log).",
+                "PATH is an audit directory, one of its files, or the records that a sink\n"
+                "received, in any order (default: this home's log).",
      .example = "keysluice audit verify --key audit.pub --checkpoint head.jsonl /backup/audit",
      .flags = verify_flags,
      .max_operands = 1,

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Turns the records that a sink received into an audit directory: regroup_audit.py FILE NEW-DIR
 
-It only sorts lines and drops exact repeats. `keysluice audit verify` judges the result."""
+It only sorts lines and drops exact repeats. The result is for verify_audit.py;
+`keysluice audit verify` reads FILE as it is."""
 import hashlib
 import json
 import re
