@@ -4,7 +4,6 @@ import csv
 import datetime
 import io
 import json
-import os
 import shutil
 import signal
 import sqlite3
@@ -18,6 +17,7 @@ import pytest
 from support import KEY, TIMEOUT, Reply, assert_refusal, wait_for
 from support.admin import Admin
 from support.ledger import URL, start_server
+from support.processes import kill
 from test_approvals import answer as approve, held
 
 HOST = "api.example.test"
@@ -282,8 +282,8 @@ def test_burst_over_two_daemons_stays_within_the_bound(ledger, home, serve, orig
     with ThreadPoolExecutor(200) as pool:
         answers = [pool.submit(post_at_gateway, 8080 + at % 2, token) for at in range(200)]
         wait_for(lambda: len(origin.requests) == limit // RESERVED + 1, "the first calls")
-        for pid in reversed(replica.process.family()) if crash else ():
-            os.kill(pid, signal.SIGKILL)
+        if crash:
+            kill(replica.process.family()[::-1])
         gate.opened.set()
         reasons = [answer.result() for answer in answers]
 
@@ -313,7 +313,7 @@ def test_dead_clerk_is_replaced(ledger, home, serve):
     assert outcome(ask(client)) == "ok"
     wait_for(lambda: used(home) == 100)
 
-    os.kill(*clerks(daemon.process), signal.SIGKILL)
+    kill(clerks(daemon.process))
     daemon.process.wait_for_log("clerk died")
 
     wait_for(lambda: outcome(ask(client)) == "ok")

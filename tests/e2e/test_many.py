@@ -12,6 +12,7 @@ import pytest
 
 from support import KEY, Wire, assert_refusal, dns, frames, wait_for
 from support.clients import Connection
+from support.processes import kill
 
 API = "https://api.example.test/"
 A = "GET https://a.example.test/"
@@ -87,8 +88,7 @@ def limit_descriptors(home, count):
 
 def replace_workers(daemon):
     old = workers_of(daemon)
-    for pid in old:
-        os.kill(pid, signal.SIGKILL)
+    kill(old)
     wait_for(lambda: daemon.process.log.count("worker died") == len(old), "the workers' end")
 
 

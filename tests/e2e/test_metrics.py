@@ -1,9 +1,7 @@
 """/metrics and /healthz."""
 
-import os
 import re
 import resource
-import signal
 import socket
 import threading
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import KEY, wait_for
 from support.metrics import ADDRESS, LISTEN, fetch, requests, scrape
+from support.processes import kill
 
 API = "https://api.example.test"
 
@@ -106,8 +105,7 @@ def test_counters_outlive_a_helper_a_worker_and_a_move(origin, home, serve):
     helper = member(daemon, "keysluice-stats")
     assert "Seccomp:\t2" in Path(f"/proc/{helper}/status").read_text()
 
-    for pid in daemon.process.family()[1:]:
-        os.kill(pid, signal.SIGKILL)
+    kill(daemon.process.family()[1:])
     wait_for(lambda: scrape()["worker_restarts_total"] == 1, "the restart")
     home.configure(listen={"metrics": "127.0.0.1:9091"})
     home.run("reload")
