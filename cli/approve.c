@@ -4,7 +4,7 @@
 #include "cli/change.h"
 #include "cli/commands.h"
 #include "cli/held.h"
-#include "cli/policy.h"
+#include "cli/output.h"
 #include "keeper/approval_store.h"
 
 #include <stdlib.h>
@@ -20,8 +20,7 @@ static void print_list(const struct args *args, const json_t *list,
     struct buffer out = {0};
 
     if (args_has(args, "json")) {
-        json_dumpf(list, stdout, JSON_ENSURE_ASCII);
-        putchar('\n');
+        print_json(list, 0);
         return;
     }
     if (json_array_size(list) == 0)
@@ -35,8 +34,8 @@ static void print_list(const struct args *args, const json_t *list,
 
 static void describe_stored(const json_t *entry, struct buffer *out)
 {
-    char *line = xformat("%.*s  %s  %s", SHORT_KEY_LEN, held_text(entry, "key"),
-                         held_text(entry, "sandbox"), held_text(entry, "request"));
+    char *line = xformat("%.*s  %s  %s", SHORT_KEY_LEN, member_text(entry, "key"),
+                         member_text(entry, "sandbox"), member_text(entry, "request"));
 
     text_escape(out, span_of(line));
     buffer_add_byte(out, '\n');
@@ -55,7 +54,7 @@ static void list_stored(const struct args *args, const char *home, struct error 
 static const json_t *find_stored(const json_t *list, struct span key, struct error *err)
 {
     for (size_t i = 0; key.len >= SHORT_KEY_LEN && i < json_array_size(list); i++)
-        if (span_starts_nocase(span_of(held_text(json_array_get(list, i), "key")), key))
+        if (span_starts_nocase(span_of(member_text(json_array_get(list, i), "key")), key))
             return json_array_get(list, i);
     error_set(err, ERROR_FAILURE, "no such approval is stored; see `keysluice approve --stored`");
     return NULL;
@@ -65,8 +64,8 @@ static bool forget(struct context *context, const struct args *args, struct erro
 {
     json_t *list = approvals_stored(context->home, err);
     const json_t *entry = list ? find_stored(list, span_of(args_value(args, "forget")), err) : NULL;
-    bool ok = entry && approval_forget(context->home, held_text(entry, "key"), err) &&
-              change_record(context, AUDIT_APPROVAL_FORGET, held_text(entry, "request"), err);
+    bool ok = entry && approval_forget(context->home, member_text(entry, "key"), err) &&
+              change_record(context, AUDIT_APPROVAL_FORGET, member_text(entry, "request"), err);
 
     json_decref(list);
     return ok;

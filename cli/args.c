@@ -151,3 +151,25 @@ const char *args_value(const struct args *args, const char *flag)
 {
     return args_values(args, flag).items[0];
 }
+
+bool args_choice(const struct args *args, const char *flag, unsigned *choice, struct error *err)
+{
+    size_t index;
+
+    if (!find_flag(args->command, span_of(flag), &index) || !args->given[index].count)
+        return true;
+
+    struct span rest = span_of(command_flag(args->command, index)->value), name;
+    struct buffer known = {0};
+    bool found = false;
+
+    for (unsigned i = 0; !found && span_next(&rest, '|', &name); i++) {
+        if ((found = span_eq_nocase(name, span_of(args->given[index].items[0]))))
+            *choice = i;
+        buffer_printf(&known, "%s%.*s", !i ? "" : rest.len ? ", " : " or ", SPAN_ARG(name));
+    }
+    if (!found)
+        error_set(err, ERROR_USAGE, "--%s must be %s", flag, buffer_string(&known));
+    buffer_free(&known);
+    return found;
+}

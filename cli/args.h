@@ -58,3 +58,7 @@ void args_free(struct args *args);
 bool args_has(const struct args *args, const char *flag);
 const char *args_value(const struct args *args, const char *flag); /* or NULL */
 struct words args_values(const struct args *args, const char *flag);
+
+/* For a flag whose value is called `a|b|c`: the place of the one given, in any case. With none,
+ * `*choice` is left alone. */
+bool args_choice(const struct args *args, const char *flag, unsigned *choice, struct error *err);

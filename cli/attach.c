@@ -1,7 +1,6 @@
 /* cli/attach.c: opens listeners in someone else's namespace, and hands them to the daemon. */
 #include "base/file.h"
 #include "base/say.h"
-#include "capture/finder.h"
 #include "capture/interfaces.h"
 #include "capture/namespace.h"
 #include "capture/network.h"
@@ -271,12 +270,6 @@ static int detach(const struct args *args, struct error *err)
     return 0;
 }
 
-static int finder_command(const struct args *args, struct error *err)
-{
-    (void)args, (void)err;
-    finder_main(WORKER_CHANNEL_FD);
-}
-
 static const struct flag flags[] = {
     {"pid", "PID", "the network namespace of this process", false},
     {"netns", "PATH", "the one at this path, such as /run/netns/NAME", false},
@@ -307,6 +300,5 @@ const struct command attach_commands[] = {
         .max_operands = 1,
         .run = detach,
     },
-    {.name = FINDER_COMMAND, .run = finder_command},
     {0},
 };

@@ -21,4 +21,3 @@ bool read_log(const struct store *store, const struct reader_filter *filter,
               reader_record_fn *on_record, void *context, struct error *err);
 
 int audit_report_command(const struct args *args, struct error *err);
-int policy_replay_command(const struct args *args, struct error *err);

@@ -4,11 +4,12 @@
 #include "base/file.h"
 #include "base/say.h"
 #include "base/text.h"
+#include "base/utf16.h"
 #include "cli/audit_progress.h"
 #include "cli/context.h"
+#include "cli/output.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -21,26 +22,23 @@ static struct seal_key own_key(const struct context *context)
     return key;
 }
 
-/* Both files are ASCII, and PowerShell's `>` saves them as UTF-16. */
+/* PowerShell's `>` saves both files as UTF-16, or with a byte order mark. */
 static bool read_saved_output(const char *path, struct arena *arena, struct span *text,
                               struct error *err)
 {
-    struct buffer content = {0}, narrow = {0};
+    struct buffer content = {0};
     bool read = file_read(path, &content, err);
-    struct span bytes = buffer_span(&content);
 
-    if (span_starts(bytes, SPAN("\xff\xfe")) || span_starts(bytes, SPAN("\xfe\xff"))) {
-        for (size_t i = 2; i < bytes.len; i++)
-            if (bytes.ptr[i])
-                buffer_add_byte(&narrow, bytes.ptr[i]);
-        bytes = buffer_span(&narrow);
-    }
-    *text = arena_copy(arena, span_skip(bytes, span_starts(bytes, SPAN("\xef\xbb\xbf")) ? 3 : 0));
+    *text = arena_copy(arena, buffer_span(&content));
     buffer_free(&content);
-    buffer_free(&narrow);
-    if (!read)
+    if (!read) {
         err->kind = ERROR_USAGE;
-    return read;
+        return false;
+    }
+    if (!utf16_decode_if_marked(text, arena))
+        return fail_usage(err, "%s starts as UTF-16, but is not; save it again as UTF-8", path);
+    *text = span_skip(*text, span_starts(*text, SPAN("\xef\xbb\xbf")) ? 3 : 0);
+    return true;
 }
 
 static bool parse_key(struct span text, struct seal_key *key)
@@ -155,8 +153,7 @@ static void print_report_json(const struct verify_report *report)
                                    (json_int_t)report->chains, "records",
                                    (json_int_t)report->records, "findings", findings));
 
-    json_dumpf(whole, stdout, JSON_ENSURE_ASCII);
-    putchar('\n');
+    print_json(whole, 0);
     json_decref(whole);
 }
 
@@ -220,7 +217,7 @@ int audit_checkpoint_command(const struct args *args, struct error *err)
     if (context_for_command(&context, args, NEED_CONFIG, err)) {
         if (store_open(&store, context.config->audit_dir, false, err) &&
             head_write(&store, &head, err))
-            fputs(buffer_string(&head), stdout);
+            print_buffer(&head);
         else
             error_prefix(err, "the audit log has no head to print");
     }

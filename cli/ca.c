@@ -15,17 +15,6 @@ enum {
     MAX_CERTIFICATE_FILE = 1 << 20,
 };
 
-static bool parse_format(const char *name, enum trust_format *format, struct error *err)
-{
-    static const char *const names[] = {
-        [TRUST_PEM] = "pem", [TRUST_BUNDLE] = "bundle", [TRUST_JAVA] = "java"};
-
-    for (*format = 0; *format < COUNT_OF(names); (*format)++)
-        if (strcmp(name ? name : "pem", names[*format]) == 0)
-            return true;
-    return fail_usage(err, "there is no format `%s`; write pem, bundle or java", name);
-}
-
 static void warn_of_expiry(const struct ca *ca)
 {
     struct error advice = {0};
@@ -36,9 +25,9 @@ static void warn_of_expiry(const struct ca *ca)
 
 static bool print(struct context *context, const struct args *args, struct error *err)
 {
-    enum trust_format format;
+    unsigned format = TRUST_PEM; /* the flag's values are in the order of the enum */
 
-    if (!parse_format(args_value(args, "format"), &format, err))
+    if (!args_choice(args, "format", &format, err))
         return false;
     if (format == TRUST_JAVA && isatty(STDOUT_FILENO))
         return fail_usage(err, "a Java trust store is binary; add `> truststore.jks`");

@@ -23,8 +23,7 @@
     X(doctor)                                                                                      \
     X(manual)                                                                                      \
     X(complete)                                                                                    \
-    X(export)                                                                                      \
-    X(mint)                                                                                        \
+    X(helper)                                                                                      \
     X(worker)
 
 #define DECLARE_COMMANDS(name) extern const struct command name##_commands[];

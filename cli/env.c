@@ -1,16 +1,19 @@
 /* cli/env.c: prints the variables that one of the daemon's sandboxes needs. */
 #include "base/file.h"
+#include "base/say.h"
 #include "base/text.h"
 #include "certs/trust.h"
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/env_gateway.h"
+#include "cli/output.h"
 #include "keeper/admin_calls.h"
 #include "keeper/admin_client.h"
 #include "keeper/home.h"
 
 #include <stdlib.h>
 
+/* Both are in the order of their flags' values. */
 enum via {
     VIA_PROXY,
     VIA_TRANSPARENT,
@@ -23,9 +26,6 @@ enum format {
     FORMAT_JSON,
 };
 
-static const char *const via_names[] = {"proxy", "transparent", "gateway", NULL};
-static const char *const format_names[] = {"sh", "dotenv", "json", NULL};
-
 struct job {
     const struct args *args;
     const char *sandbox;
@@ -35,21 +35,6 @@ struct job {
     struct fields variables;
     struct arena arena;
 };
-
-static bool choose(const struct args *args, const char *flag, const char *const *names,
-                   unsigned *choice, struct error *err)
-{
-    const char *given = args_value(args, flag);
-
-    for (unsigned i = 0; given && names[i]; i++) {
-        if (span_eq_nocase(span_of(given), span_of(names[i]))) {
-            *choice = i;
-            return true;
-        }
-    }
-    return !given ||
-           fail_usage(err, "--%s must be %s, %s or %s", flag, names[0], names[1], names[2]);
-}
 
 static bool read_address(struct job *job, struct error *err)
 {
@@ -75,8 +60,8 @@ static bool read_flags(struct job *job, struct error *err)
     job->sandbox = args->operands.count ? args->operands.items[0] : "default";
     job->format = args_has(args, "json") ? FORMAT_JSON : FORMAT_SH;
     if (!config_check_sandbox_name(job->sandbox, err) ||
-        !choose(args, "via", via_names, &job->via, err) ||
-        !choose(args, "format", format_names, &job->format, err))
+        !args_choice(args, "via", &job->via, err) ||
+        !args_choice(args, "format", &job->format, err))
         return false;
     if (job->via == VIA_GATEWAY && (mount || args_has(args, "ca-dir")))
         return fail_usage(
@@ -125,11 +110,6 @@ static bool ask_daemon(struct job *job, struct error *err)
     return ok;
 }
 
-static const char *text_of(const json_t *value)
-{
-    return json_is_string(value) ? json_string_value(value) : "";
-}
-
 static void set(struct job *job, const char *name, const char *value)
 {
     fields_add(&job->variables, &job->arena, span_of(name), span_of(value));
@@ -155,7 +135,7 @@ static bool copy_trust_files(struct job *job, const char *from, const char *to, 
 /* The files come from the daemon, so that this command needs no key to the vault. */
 static bool add_trust(struct job *job, struct error *err)
 {
-    const char *daemons = text_of(json_object_get(job->answer, "trust_directory"));
+    const char *daemons = member_text(job->answer, "trust_directory");
     const char *wanted = args_value(job->args, "ca-dir"),
                *mount = args_value(job->args, "ca-mount");
     char *directory = home_resolve(NULL, wanted ? wanted : daemons, err);
@@ -174,13 +154,17 @@ static bool find_listener(struct job *job, const json_t *addresses)
 
     if (job->address[0])
         return true;
-    if (!endpoint_parse(span_of(text_of(json_array_get(addresses, 0))), &endpoint))
+    if (!endpoint_parse(span_of(json_string_value(json_array_get(addresses, 0))), &endpoint))
         return false;
 
     struct ip any = {.version = endpoint.ip.version};
 
-    if (ip_eq(&endpoint.ip, &any))
+    if (ip_eq(&endpoint.ip, &any)) {
         ip_parse(any.version == 4 ? SPAN("127.0.0.1") : SPAN("::1"), &endpoint.ip);
+        say("the listener is on every address, and this names its loopback; for a container or "
+            "another machine, add --address HOST:%u",
+            endpoint.port);
+    }
     endpoint_format(&endpoint, job->address);
     return true;
 }
@@ -195,7 +179,7 @@ static bool add_proxy(struct job *job, struct error *err)
                          "sandbox reaches it with --address, or use --via transparent");
 
     const char *url = arena_format(&job->arena, "http://%s:%s@%s", job->sandbox,
-                                   text_of(json_object_get(job->answer, "token")), job->address);
+                                   member_text(job->answer, "token"), job->address);
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
         set(job, names[i], url);
@@ -212,11 +196,11 @@ static bool add_gateway(struct job *job, struct error *err)
     const json_t *addresses = json_object_get(gateway, scheme);
 
     if (json_array_size(addresses) == 0 || !find_listener(job, addresses))
-        return fail(err, "the daemon has no gateway; add `listen: {gateway: 127.0.0.1:8080}` to "
-                         "the config, and run `keysluice reload`");
+        return fail(err, "the daemon has no gateway with an IP address; add `listen: {gateway: "
+                         "127.0.0.1:8080}` to the config, and run `keysluice reload`");
     gateway_variables(json_object_get(gateway, "credentials"),
                       arena_format(&job->arena, "%s://%s", scheme, job->address),
-                      text_of(json_object_get(job->answer, "token")), &job->arena, &job->variables);
+                      member_text(job->answer, "token"), &job->arena, &job->variables);
     return job->variables.count > 0 ||
            fail(err,
                 "the policy of %s uses no credential that has an `api`, so the gateway has "
@@ -233,7 +217,7 @@ static bool gather(struct job *job, struct error *err)
         return add_gateway(job, err);
     json_object_foreach(json_object_get(job->answer, "variables"), name, value)
     {
-        set(job, name, text_of(value));
+        set(job, name, json_string_value(value));
     }
     return (job->via != VIA_PROXY || add_proxy(job, err)) && add_trust(job, err);
 }

@@ -1,5 +1,7 @@
 #include "cli/env_gateway.h"
 
+#include "cli/output.h"
+
 /* What each provider's SDKs read, and the path that they expect a base URL to end in. A row that
  * names a credential is for that one alone, and comes before its API's. */
 static const struct sdk {
@@ -14,17 +16,12 @@ static const struct sdk {
     {"bedrock", NULL, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "", "AWS_BEARER_TOKEN_BEDROCK"},
 };
 
-static struct span member(const json_t *object, const char *name)
-{
-    return span_of(json_string_value(json_object_get(object, name)));
-}
-
 static const struct sdk *sdk_for(const json_t *credential)
 {
     for (size_t i = 0; i < COUNT_OF(sdks); i++)
-        if (span_eq(member(credential, "api"), span_of(sdks[i].api)) &&
+        if (strcmp(member_text(credential, "api"), sdks[i].api) == 0 &&
             (!sdks[i].credential ||
-             span_eq(member(credential, "name"), span_of(sdks[i].credential))))
+             strcmp(member_text(credential, "name"), sdks[i].credential) == 0))
             return &sdks[i];
     return NULL;
 }
@@ -54,7 +51,7 @@ void gateway_variables(const json_t *served, const char *url, const char *token,
         for (size_t i = 0; i < json_array_size(served); i++) {
             const json_t *credential = json_array_get(served, i);
             const struct sdk *sdk = sdk_for(credential);
-            struct span name = member(credential, "name");
+            struct span name = span_of(member_text(credential, "name"));
 
             if (!sdk || span_eq(name, span_of(sdk->api)) != namesakes)
                 continue;

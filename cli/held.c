@@ -3,7 +3,7 @@
 #include "base/arena.h"
 #include "base/clock.h"
 #include "base/say.h"
-#include "base/text.h"
+#include "cli/output.h"
 #include "keeper/admin_client.h"
 #include "keeper/home.h"
 
@@ -94,28 +94,17 @@ json_t *held_list(const char *home, size_t *silent)
     return list;
 }
 
-const char *held_text(const json_t *held, const char *member)
-{
-    const char *text = json_string_value(json_object_get(held, member));
-
-    return text ? text : "";
-}
-
 json_t *held_find(const json_t *list, const char *id)
 {
     for (size_t i = 0; i < json_array_size(list); i++)
-        if (span_eq_nocase(span_of(held_text(json_array_get(list, i), "id")), span_of(id)))
+        if (span_eq_nocase(span_of(member_text(json_array_get(list, i), "id")), span_of(id)))
             return json_array_get(list, i);
     return NULL;
 }
 
 static void add_row(struct buffer *out, const char *label, const char *value)
 {
-    if (!*value)
-        return;
-    buffer_printf(out, "  %-12s", label);
-    text_escape(out, span_of(value));
-    buffer_add_byte(out, '\n');
+    add_labelled(out, "  ", label, value);
 }
 
 static bool has(const json_t *held, const char *member)
@@ -129,10 +118,10 @@ void held_describe(const json_t *held, struct buffer *out)
     json_int_t left_s = (number_of(held, "expires") - clock_wall_ms() + 999) / 1000;
     struct arena arena = {0};
 
-    buffer_printf(out, "%s\n", held_text(held, "id"));
+    buffer_printf(out, "%s\n", member_text(held, "id"));
     add_row(out, "request:",
-            arena_format(&arena, "%s %s", held_text(held, "method"), held_text(held, "url")));
-    add_row(out, "body:", held_text(held, "body"));
+            arena_format(&arena, "%s %s", member_text(held, "method"), member_text(held, "url")));
+    add_row(out, "body:", member_text(held, "body"));
     if (has(held, "url_cut"))
         add_row(out, "note:", "only the start of the URL is shown");
     if (!has(held, "exact"))
@@ -141,12 +130,12 @@ void held_describe(const json_t *held, struct buffer *out)
         add_row(out, "note:",
                 arena_format(&arena, "only the start of the body's %lld bytes is shown",
                              number_of(held, "body_size")));
-    add_row(out, "about:", held_text(held, "about"));
-    add_row(out, "program:", held_text(held, "program"));
-    add_row(out, "sandbox:", held_text(held, "sandbox"));
-    add_row(out, "host:", held_text(held, "host"));
-    add_row(out, "credential:", held_text(held, "credential"));
-    add_row(out, "rule:", held_text(held, "rule"));
+    add_row(out, "about:", member_text(held, "about"));
+    add_row(out, "program:", member_text(held, "program"));
+    add_row(out, "sandbox:", member_text(held, "sandbox"));
+    add_row(out, "host:", member_text(held, "host"));
+    add_row(out, "credential:", member_text(held, "credential"));
+    add_row(out, "rule:", member_text(held, "rule"));
     add_row(out, "waiting:",
             arena_format(&arena, "%lld, the first for up to %lld s more",
                          number_of(held, "waiting"), left_s > 0 ? left_s : 0));
@@ -156,8 +145,8 @@ void held_describe(const json_t *held, struct buffer *out)
 bool held_answer(const json_t *held, enum answer answer, struct error *err)
 {
     json_t *body = must(json_pack("{ss}", "answer", answer_name(answer)));
-    char *target = xformat("/v1/approvals/%s", held_text(held, "id"));
-    int fd = admin_ask(held_text(held, "socket"), "POST", target, body);
+    char *target = xformat("/v1/approvals/%s", member_text(held, "id"));
+    int fd = admin_ask(member_text(held, "socket"), "POST", target, body);
     json_t *reply = NULL;
 
     if (fd < 0)
@@ -168,9 +157,9 @@ bool held_answer(const json_t *held, enum answer answer, struct error *err)
     bool ok = reply != NULL;
 
     if (ok && answer == ANSWER_DENY)
-        say("denied %s", held_text(held, "id"));
+        say("denied %s", member_text(held, "id"));
     else if (ok)
-        say("approved %s (%s)", held_text(held, "id"), answer_name(answer));
+        say("approved %s (%s)", member_text(held, "id"), answer_name(answer));
     json_decref(reply);
     free(target);
     json_decref(body);

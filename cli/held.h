@@ -12,9 +12,6 @@ json_t *held_list(const char *home, size_t *silent);
 /* Borrowed from the list, or NULL. */
 json_t *held_find(const json_t *list, const char *id);
 
-/* A member that is text; "" if there is none. */
-const char *held_text(const json_t *held, const char *member);
-
 /* All that there is to know of it, in lines for a terminal. */
 void held_describe(const json_t *held, struct buffer *out);
 

@@ -5,7 +5,7 @@
  */
 #include "base/say.h"
 #include "cli/held.h"
-#include "cli/policy.h"
+#include "cli/output.h"
 
 #include <poll.h>
 #include <termios.h>
@@ -50,7 +50,7 @@ static bool is_still_held(const char *home, const json_t *held)
 {
     size_t silent;
     json_t *list = held_list(home, &silent);
-    bool found = held_find(list, held_text(held, "id")) != NULL;
+    bool found = held_find(list, member_text(held, "id")) != NULL;
 
     json_decref(list);
     return found;
@@ -84,7 +84,7 @@ static bool ask_about(const char *home, const json_t *held)
         if (err.kind != ERROR_NONE)
             say_error(&err);
         if (!is_still_held(home, held)) {
-            printf("\n%s is no longer held.\n", held_text(held, "id"));
+            printf("\n%s is no longer held.\n", member_text(held, "id"));
             fflush(stdout);
             poll(NULL, 0, PAUSE_MS);
             return true;

@@ -7,6 +7,8 @@
 int policy_check_command(const struct args *args, struct error *err);
 int policy_import_command(const struct args *args, struct error *err);
 int policy_explain_command(const struct args *args, struct error *err);
+int policy_presets_command(const struct args *args, struct error *err);
+int policy_replay_command(const struct args *args, struct error *err);
 
 typedef int policy_job_fn(const struct args *args, struct context *context,
                           const struct policy *policy, struct error *err);
@@ -23,11 +25,3 @@ struct decision judge_example(const struct context *context, const struct policy
 struct decision judge_model(const struct context *context, const struct policy *policy,
                             const struct example *example, struct decision decision,
                             struct arena *arena);
-
-const char *verdict_name(enum verdict verdict);
-
-/* Appends a JSON string, or null. */
-void add_json_or_null(struct buffer *out, const char *text);
-
-/* Writes the buffer to stdout, and frees it. */
-void print_buffer(struct buffer *out);

@@ -1,5 +1,6 @@
 /* cli/policy_check.c: `keysluice policy check`. */
 #include "base/text.h"
+#include "cli/output.h"
 #include "cli/policy.h"
 #include "policy/file.h"
 #include "policy/lint.h"

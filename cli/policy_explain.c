@@ -1,59 +1,10 @@
 /* cli/policy_explain.c: `keysluice policy explain`. */
 #include "base/file.h"
-#include "base/say.h"
-#include "base/text.h"
+#include "cli/output.h"
 #include "cli/policy.h"
-#include "cli/policy_flags.h"
 #include "policy/refusal.h"
-#include "policy/trust.h"
-#include "proxy/meter/verdict.h"
-#include "vault/source.h"
 
 #include <inttypes.h>
-
-struct decision judge_example(const struct context *context, const struct policy *policy,
-                              struct example *example, const struct ip *resolved)
-{
-    size_t limit = context->config->settings.limits.rule_body_size;
-    struct body whole = example->body;
-
-    if (whole.text.len > limit)
-        example->body =
-            (struct body){.state = BODY_TOO_LARGE, .text = span_take(whole.text, limit)};
-
-    const struct request *request = &example->request;
-    struct decision decision = example_decide(policy, example);
-    struct endpoint pinned;
-
-    example->body = whole;
-    if (example->host.is_ip)
-        resolved = &example->host.ip;
-    if (upstream_pinned(&context->config->settings.upstream, request->host, request->port, &pinned))
-        policy_decide_address(policy, request, &decision, &pinned.ip, ADDRESS_PINNED);
-    else if (resolved)
-        policy_decide_address(policy, request, &decision, resolved, ADDRESS_RESOLVED);
-    return decision;
-}
-
-struct decision judge_model(const struct context *context, const struct policy *policy,
-                            const struct example *example, struct decision decision,
-                            struct arena *arena)
-{
-    return order_judge_example(&example->request, example->body.text,
-                               context->config->settings.limits.model_body_size, policy, decision,
-                               arena);
-}
-
-/* As `run` would, started from this shell. */
-static void omit_absent_credentials(struct policy *policy)
-{
-    for (size_t i = 0; i < policy_credential_count(policy); i++) {
-        const struct credential *credential = policy_credential(policy, i);
-
-        if (credential->optional && !source_preset_variable(credential))
-            policy_omit_credential(policy, i);
-    }
-}
 
 static bool show_placeholders(const struct policy *policy, struct words names,
                               struct request *request, struct error *err)
@@ -113,15 +64,6 @@ static void add_json(struct buffer *out, const struct decision *decision)
     buffer_add_string(out, "}\n");
 }
 
-static void add_row(struct buffer *out, const char *label, const char *value)
-{
-    if (!value || !*value)
-        return;
-    buffer_printf(out, "%-12s", label);
-    text_escape(out, span_of(value));
-    buffer_add_byte(out, '\n');
-}
-
 static void add_rows(struct buffer *out, const struct request *request,
                      const struct decision *decision)
 {
@@ -129,21 +71,22 @@ static void add_rows(struct buffer *out, const struct request *request,
         [REACH_HTTP] = "http", [REACH_TLS] = "tls", [REACH_TCP] = "tcp"};
     char text[REFUSAL_TEXT_SIZE];
 
-    add_row(out, "verdict:", verdict_name(decision->verdict));
+    add_labelled(out, "", "verdict:", verdict_name(decision->verdict));
     if (decision->verdict == VERDICT_DENY) {
-        add_row(out, "reason:", reason_name(decision->reason));
-        add_row(out, "rule:", decision->rule);
-        add_row(out, "detail:", policy_detail(request, decision, text));
-        add_row(out, "hint:", policy_hint(request, decision, text));
+        add_labelled(out, "", "reason:", reason_name(decision->reason));
+        add_labelled(out, "", "rule:", decision->rule);
+        add_labelled(out, "", "detail:", policy_detail(request, decision, text));
+        add_labelled(out, "", "hint:", policy_hint(request, decision, text));
         return;
     }
-    add_row(out, "rule:", decision->rule);
+    add_labelled(out, "", "rule:", decision->rule);
     if (request->method.len)
-        add_row(out, "credential:", decision->credential ? decision->credential->name : "none");
+        add_labelled(out, "",
+                     "credential:", decision->credential ? decision->credential->name : "none");
     else
-        add_row(out, "protocol:", protocols[decision->reach]);
+        add_labelled(out, "", "protocol:", protocols[decision->reach]);
     for (size_t i = 0; i < decision->limits.rate_count; i++)
-        add_row(out, "rate:", decision->limits.rates[i]->text);
+        add_labelled(out, "", "rate:", decision->limits.rates[i]->text);
     if (decision->limits.max_upload_rule)
         buffer_printf(out, "max_upload: %" PRIu64 " bytes\n", decision->limits.max_upload);
 }
@@ -197,29 +140,6 @@ static int explain(const struct args *args, struct context *context, const struc
         err->kind = ERROR_USAGE;
     buffer_free(&body);
     arena_free(&arena);
-    return status;
-}
-
-int with_policy(const struct args *args, policy_job_fn *job, struct error *err)
-{
-    struct context context = {0};
-    struct policy_flags flags;
-    struct policy *policy = NULL;
-    struct error distrust = {0};
-    int status = 0;
-
-    if (policy_flags_read(args, POLICY_DISCOVER, &flags, err) &&
-        context_for_command(&context, args, NEED_VAULT_IF_ANY, err) &&
-        (policy = context_load_policy(&context, &flags.source, err))) {
-        if (flags.discovered &&
-            !trust_check(context.home, flags.source.name, flags.source.text, &distrust))
-            say_warning("`run` will not use ./%s until `keysluice trust`", POLICY_FILE_NAME);
-        omit_absent_credentials(policy);
-        status = job(args, &context, policy, err);
-    }
-    policy_free(policy);
-    context_close(&context);
-    policy_flags_free(&flags);
     return status;
 }
 

@@ -1,5 +1,6 @@
 /* cli/policy_import.c: `policy import`. */
 #include "base/file.h"
+#include "cli/output.h"
 #include "cli/policy.h"
 #include "policy/file.h"
 #include "policy/import/import.h"

@@ -4,6 +4,7 @@
 #include "base/say.h"
 #include "base/text.h"
 #include "cli/audit_log.h"
+#include "cli/output.h"
 #include "cli/policy.h"
 #include "cli/policy_flags.h"
 

@@ -1,10 +1,10 @@
 /* cli/sandbox.c: changes and shows the running daemon's sandboxes, through its admin API. */
 #include "base/say.h"
-#include "base/text.h"
 #include "base/utf16.h"
 #include "base/yaml.h"
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "cli/output.h"
 #include "cli/policy_flags.h"
 #include "keeper/admin_calls.h"
 #include "keeper/admin_client.h"
@@ -26,17 +26,11 @@ static json_t *call(const struct args *args, const char *method, const char *suf
     return answer;
 }
 
-static const char *text_in(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static bool print_if_json(const struct args *args, const json_t *answer)
 {
     if (!args_has(args, "json"))
         return false;
-    json_dumpf(answer, stdout, JSON_INDENT(2));
-    putchar('\n');
+    print_json(answer, JSON_INDENT(2));
     return true;
 }
 
@@ -119,53 +113,15 @@ static int add(const struct args *args, struct error *err)
 
 /* ---- list ---- */
 
-static const struct column {
-    const char *title, *key;
-} columns[] = {
-    {"NAME", "name"},       {"FROM", "origin"},
-    {"SOURCE", "source"},   {"CREDENTIALS", "credentials"},
-    {"EXPIRES", "expires"}, {"POLICY", "policy_name"},
+static const struct column columns[] = {
+    {"name", "NAME", false},
+    {"origin", "FROM", false},
+    {"source", "SOURCE", false},
+    {"credentials", "CREDENTIALS", false},
+    {"expires", "EXPIRES", false},
+    {"policy_name", "POLICY", false},
+    {0},
 };
-
-enum {
-    WIDEST_COLUMN = 64, /* a longer cell shifts the rest of its own line only */
-};
-
-/* With no sandbox, the title. */
-static void write_cell(struct buffer *cell, const json_t *sandbox, const struct column *column)
-{
-    const json_t *value = json_object_get(sandbox, column->key);
-
-    buffer_clear(cell);
-    text_escape(cell, span_of(sandbox ? json_string_value(value) : column->title));
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        buffer_add_string(cell, i ? "," : "");
-        text_escape(cell, span_of(json_string_value(json_array_get(value, i))));
-    }
-    if (buffer_len(cell) == 0)
-        buffer_add_byte(cell, '-');
-}
-
-static void print_table(const json_t *sandboxes)
-{
-    size_t widths[COUNT_OF(columns)] = {0}, lines = json_array_size(sandboxes) + 1;
-    struct buffer cell = {0};
-
-    for (size_t line = 0; line < lines; line++) {
-        for (size_t i = 0; i + 1 < COUNT_OF(columns); i++) {
-            write_cell(&cell, line ? json_array_get(sandboxes, line - 1) : NULL, &columns[i]);
-            widths[i] = size_max(widths[i], size_min(buffer_len(&cell), WIDEST_COLUMN));
-        }
-    }
-    for (size_t line = 0; line < lines; line++) {
-        for (size_t i = 0; i < COUNT_OF(columns); i++) {
-            write_cell(&cell, line ? json_array_get(sandboxes, line - 1) : NULL, &columns[i]);
-            printf("%-*s%s", (int)widths[i], buffer_string(&cell),
-                   i + 1 < COUNT_OF(columns) ? "  " : "\n");
-        }
-    }
-    buffer_free(&cell);
-}
 
 static int list(const struct args *args, struct error *err)
 {
@@ -173,16 +129,16 @@ static int list(const struct args *args, struct error *err)
 
     if (sandboxes && !print_if_json(args, sandboxes)) {
         if (json_array_size(sandboxes))
-            print_table(sandboxes);
+            print_table(columns, sandboxes);
         else
             say("the daemon has no sandbox; add one with `keysluice sandbox add`");
     }
     for (size_t i = 0; i < json_array_size(sandboxes); i++) {
         const json_t *sandbox = json_array_get(sandboxes, i);
 
-        if (text_in(sandbox, "problem"))
-            say_warning("%s is denied everything: %s", text_in(sandbox, "name"),
-                        text_in(sandbox, "problem"));
+        if (*member_text(sandbox, "problem"))
+            say_warning("%s is denied everything: %s", member_text(sandbox, "name"),
+                        member_text(sandbox, "problem"));
     }
     json_decref(sandboxes);
     return 0;
@@ -207,7 +163,7 @@ static int rotate(const struct args *args, struct error *err)
 
     if (answer)
         say("revoked the tokens of %s; `keysluice env %s` prints a new one", name, name);
-    if (span_eq(span_of(text_in(answer, "origin")), SPAN("config")))
+    if (strcmp(member_text(answer, "origin"), "config") == 0)
         say("only this home knows that; for replicas, raise its `generation` in the config");
     json_decref(answer);
     return 0;
@@ -222,8 +178,8 @@ static int token(const struct args *args, struct error *err)
 
     json_t *answer = call(args, "POST", "/token", body, err);
 
-    if (text_in(answer, "token") && !print_if_json(args, answer))
-        puts(text_in(answer, "token"));
+    if (*member_text(answer, "token") && !print_if_json(args, answer))
+        puts(member_text(answer, "token"));
     json_decref(answer);
     return 0;
 }

@@ -4,20 +4,6 @@
 #include "cli/commands.h"
 #include "vault/receipt.h"
 
-void secret_write_hosts(struct buffer *out, const struct credential *credential)
-{
-    char text[AUTHORITY_SIZE];
-
-    for (size_t i = 0; i < credential->host_count; i++)
-        buffer_printf(out, "%s%s", i ? "," : "", host_pattern_format(&credential->hosts[i], text));
-}
-
-void secret_write_variables(struct buffer *out, const struct credential *credential)
-{
-    for (size_t i = 0; i < credential->env_count; i++)
-        buffer_printf(out, "%s%s", i ? "," : "", credential->env[i]);
-}
-
 static bool remove_secret(struct context *context, const struct args *args, struct error *err)
 {
     const char *name = args->operands.items[0];

@@ -7,7 +7,3 @@ int secret_run_set(const struct args *args, struct error *err);
 int secret_run_import(const struct args *args, struct error *err);
 int secret_run_login_file(const struct args *args, struct error *err);
 int secret_run_list(const struct args *args, struct error *err);
-
-/* With commas between. */
-void secret_write_hosts(struct buffer *out, const struct credential *credential);
-void secret_write_variables(struct buffer *out, const struct credential *credential);

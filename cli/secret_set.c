@@ -189,11 +189,15 @@ static void choose_shape(const struct context *context, const struct args *args,
 static void say_stored(const struct credential *credential)
 {
     struct buffer text = {0};
+    char host[AUTHORITY_SIZE];
 
     buffer_printf(&text, "stored %s for ", credential->name);
-    secret_write_hosts(&text, credential);
+    for (size_t i = 0; i < credential->host_count; i++)
+        buffer_printf(&text, "%s%s", i ? "," : "",
+                      host_pattern_format(&credential->hosts[i], host));
     buffer_printf(&text, "; `--use %s` puts its placeholder in ", credential->name);
-    secret_write_variables(&text, credential);
+    for (size_t i = 0; i < credential->env_count; i++)
+        buffer_printf(&text, "%s%s", i ? "," : "", credential->env[i]);
     say("%s", buffer_string(&text));
     buffer_free(&text);
 }

@@ -1,28 +1,18 @@
-/* keysluice usage, and the hidden commands of the ledger's clerks. */
-#include "audit/moment.h"
+/* cli/usage.c: `keysluice usage`. */
 #include "base/clock.h"
 #include "base/say.h"
 #include "base/text.h"
+#include "cli/audit_log.h"
 #include "cli/commands.h"
 #include "cli/context.h"
+#include "cli/output.h"
 #include "keeper/clerks.h"
 #include "keeper/usage_json.h"
-#include "proxy/clerk/clerk.h"
 
 #include <event2/event.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-    MAX_COLUMNS = 10,
-};
-
-/* A member of the summary's JSON, which is also a column of the CSV. */
-struct column {
-    const char *key, *heading; /* a NULL heading leaves it out of the table */
-    bool is_number;
-};
-
+/* The CSV has them all. */
 static const struct column use_columns[] = {
     {"sandbox", "SANDBOX", false},
     {"model", "MODEL", false},
@@ -96,63 +86,6 @@ static void write_csv(const struct column *columns, const json_t *rows, struct b
     }
 }
 
-/* ---- Tables ---- */
-
-static void write_grouped(struct buffer *out, int64_t number)
-{
-    char digits[24];
-    int len = snprintf(digits, sizeof digits, "%" PRId64, number);
-
-    for (int i = 0; i < len; i++)
-        buffer_printf(out, "%s%c", i && (len - i) % 3 == 0 ? "," : "", digits[i]);
-}
-
-/* Row 0 is the headings. */
-static void write_cell(const struct column *column, const json_t *rows, size_t row,
-                       struct buffer *out)
-{
-    const json_t *value = row ? json_object_get(json_array_get(rows, row - 1), column->key) : NULL;
-
-    buffer_clear(out);
-    if (row == 0)
-        buffer_add_string(out, column->heading);
-    else if (json_is_string(value))
-        text_escape(out, span_of(json_string_value(value)));
-    else if (json_is_real(value))
-        buffer_printf(out, "%.4f", json_real_value(value));
-    else if (json_is_null(value))
-        buffer_add_byte(out, '-');
-    else
-        write_grouped(out, json_integer_value(value));
-}
-
-static void write_table(const struct column *columns, const json_t *rows, struct buffer *out)
-{
-    size_t widths[MAX_COLUMNS] = {0}, count = json_array_size(rows);
-    struct buffer cell = {0};
-
-    for (size_t row = 0; count && row <= count; row++) {
-        for (size_t i = 0; columns[i].key; i++) {
-            if (columns[i].heading) {
-                write_cell(&columns[i], rows, row, &cell);
-                widths[i] = size_max(widths[i], buffer_len(&cell));
-            }
-        }
-    }
-    for (size_t row = 0; count && row <= count; row++) {
-        for (size_t i = 0; columns[i].key; i++) {
-            bool last = !columns[i + 1].key;
-            int width = columns[i].is_number ? (int)widths[i] : last ? 0 : -(int)widths[i];
-
-            if (columns[i].heading) {
-                write_cell(&columns[i], rows, row, &cell);
-                buffer_printf(out, "%*s%s", width, buffer_string(&cell), last ? "\n" : "  ");
-            }
-        }
-    }
-    buffer_free(&cell);
-}
-
 /* ---- The command ---- */
 
 static void print_summary(const struct args *args, const struct summary *summary)
@@ -161,24 +94,23 @@ static void print_summary(const struct args *args, const struct summary *summary
     json_t *uses = summary_uses_json(summary), *budgets = summary_budgets_json(summary);
     const json_t *rows = only_budgets ? budgets : uses;
     const struct column *columns = only_budgets ? budget_columns : use_columns;
-    struct buffer out = {.limit = SIZE_MAX / 4};
 
     if (args_has(args, "json")) {
-        json_dumpf(rows, stdout, JSON_INDENT(2) | SUMMARY_JSON_FLAGS);
-        buffer_add_byte(&out, '\n');
+        print_json(rows, JSON_INDENT(2) | SUMMARY_JSON_FLAGS);
     } else if (args_has(args, "csv")) {
+        struct buffer out = {.limit = SIZE_MAX / 4};
+
         write_csv(columns, rows, &out);
+        print_buffer(&out);
     } else {
         if (json_array_size(rows) == 0)
             say(only_budgets ? "no budget has been in force" : "no call to a model was counted");
-        write_table(columns, rows, &out);
+        print_table(columns, rows);
         if (!only_budgets && summary->use_count && summary->standing_count)
-            buffer_add_byte(&out, '\n');
+            putchar('\n');
         if (!only_budgets)
-            write_table(budget_columns, budgets, &out);
+            print_table(budget_columns, budgets);
     }
-    fputs(buffer_string(&out), stdout);
-    buffer_free(&out);
     json_decref(uses);
     json_decref(budgets);
 }
@@ -200,18 +132,17 @@ static void on_done(struct enquiry *enquiry, const char *failure)
 
 static bool read_flags(const struct args *args, struct enquiry *enquiry, struct error *err)
 {
-    const char *since = args_value(args, "since");
-    uint64_t since_ms = 0;
+    struct reader_filter filter = {0};
 
-    enquiry->summary.sandbox = args_value(args, "sandbox");
-    enquiry->summary.now_ms = clock_wall_ms();
     if (args_has(args, "json") && args_has(args, "csv"))
         return fail_usage(err, "give either --json or --csv");
-    if (since && args_has(args, "budgets"))
+    if (args_has(args, "since") && args_has(args, "budgets"))
         return fail_usage(err, "a budget has a period of its own; leave out --since");
-    if (since && !moment_parse(since, (uint64_t)enquiry->summary.now_ms, &since_ms, err))
+    if (!read_log_filter(args, &filter, err))
         return false;
-    enquiry->since_ms = (int64_t)since_ms;
+    enquiry->summary.sandbox = filter.sandbox;
+    enquiry->summary.now_ms = clock_wall_ms();
+    enquiry->since_ms = (int64_t)filter.since_ms;
     return true;
 }
 
@@ -234,12 +165,6 @@ static int usage(const struct args *args, struct error *err)
     return 0;
 }
 
-static int run_clerk(const struct args *args, struct error *err)
-{
-    clerk_main(strcmp(args->command->name, FILE_CLERK_COMMAND) == 0, err);
-    return 0;
-}
-
 static const struct flag usage_flags[] = {
     {"sandbox", "NAME", "only this sandbox and its instances, or NAME/INSTANCE", false},
     {"since", "TIME", "only from then on: an age such as 7d, a date, or a time", false},
@@ -257,7 +182,5 @@ const struct command usage_commands[] = {
         .flags = usage_flags,
         .run = usage,
     },
-    {.name = FILE_CLERK_COMMAND, .run = run_clerk},
-    {.name = SERVER_CLERK_COMMAND, .run = run_clerk},
     {0},
 };

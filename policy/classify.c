@@ -109,3 +109,22 @@ enum address_class address_classify(const struct ip *ip)
         return look_up(ipv4, &inner);
     return class;
 }
+
+bool host_pattern_is_local(const struct host_pattern *pattern)
+{
+    if (pattern->kind == HOST_RANGE)
+        return pattern->range.bits >= 8 && address_classify(&pattern->range.ip) == ADDRESS_LOCAL;
+    return strcmp(pattern->text, "localhost") == 0;
+}
+
+bool port_is_never_http(uint16_t port)
+{
+    static const uint16_t ports[] = {21,   22,   25,   53,   143,  389,  465,  587,
+                                     636,  993,  995,  1433, 1521, 1883, 3306, 5432,
+                                     5672, 6379, 8883, 9092, 9418, 27017};
+
+    for (size_t i = 0; i < COUNT_OF(ports); i++)
+        if (port == ports[i])
+            return true;
+    return false;
+}

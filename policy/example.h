@@ -24,6 +24,9 @@ bool example_write_push(struct buffer *out, struct span ref, struct error *err);
 struct decision example_decide(const struct policy *policy, struct example *example);
 void example_forget(struct example *example);
 
+/* As `expect` and `explain` write it. */
+const char *verdict_name(enum verdict verdict);
+
 struct policy_test {
     struct yaml_node place;
     const char *text; /* as written */

@@ -143,13 +143,6 @@ static void check_shadows(struct linter *linter)
              linter->host->text, linter->wider->name);
 }
 
-static bool is_local(const struct host_pattern *host)
-{
-    return strcmp(host->text, "localhost") == 0 ||
-           (host->kind == HOST_RANGE && host->range.bits >= 8 &&
-            address_classify(&host->range.ip) == ADDRESS_LOCAL);
-}
-
 static void check_host(struct linter *linter)
 {
     const struct host_pattern *host = linter->host;
@@ -160,7 +153,7 @@ static void check_host(struct linter *linter)
     else if (host->kind == HOST_RANGE && host->range.bits < 8)
         warn(linter, "%s matches addresses that anyone can rent, so data can leave; narrow it",
              host->text);
-    else if (is_local(host))
+    else if (host_pattern_is_local(host))
         warn(linter,
              "a policy cannot grant %s; use `run --host-port`, or upstream.resolve in the "
              "config",
@@ -217,7 +210,7 @@ bool policy_names_local_host(const struct policy *policy)
         const struct rule *rule = policy->rules[i];
 
         for (size_t k = 0; !rule->denies && !rule->asks && k < rule->host_count; k++)
-            if (is_local(&rule->hosts[k]))
+            if (host_pattern_is_local(&rule->hosts[k]))
                 return true;
     }
     return false;

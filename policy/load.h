@@ -69,5 +69,5 @@ bool load_use(struct loader *loader, const struct yaml_node *name);
 /* models.c. `list` may be NULL. */
 bool load_models(struct loader *loader, const struct yaml_node *list);
 
-/* example.c */
+/* tests.c */
 bool load_test(struct loader *loader, const struct yaml_node *node);

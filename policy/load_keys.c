@@ -117,7 +117,7 @@ bool rule_add_address(struct loader *loader, struct rule *rule, struct span text
     if (range.kind != HOST_RANGE || range.port)
         return fail_usage(loader->err, "`addresses` takes addresses or ranges, like 10.20.0.0/16");
     /* A wider range is fine: it grants the private addresses in it, and no others. */
-    if (range.range.bits >= 8 && address_classify(&range.range.ip) == ADDRESS_LOCAL)
+    if (host_pattern_is_local(&range))
         return fail_usage(loader->err,
                           "a policy cannot grant %s, which is loopback, link-local or metadata; "
                           "use `run --host-port`, or upstream.resolve in the config",

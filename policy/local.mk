@@ -5,7 +5,7 @@ libkeysluice_a_SOURCES += \
 	policy/load.c policy/load_keys.c policy/load_rule.c policy/load_use.c policy/match.c \
 	policy/models.c policy/path.c policy/policy.c policy/preset.c policy/program.c \
 	policy/reason.c policy/refusal.c policy/refusal_act.c policy/repositories.c \
-	policy/trial.c policy/trust.c policy/url.c \
+	policy/tests.c policy/trial.c policy/trust.c policy/url.c \
 	policy/content/content.c policy/content/git.c policy/content/graphql_document.c \
 	policy/content/json_tree.c policy/content/read_git.c policy/content/read_graphql.c \
 	policy/content/read_rpc.c policy/content/terms_match.c policy/content/terms_read.c \

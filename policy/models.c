@@ -25,8 +25,7 @@ static bool load_model(struct loader *loader, const struct yaml_node *node)
                          MAX_MODEL_PATTERN);
     if (span_has(pattern, ','))
         return yaml_fail(node, loader->err, "write several models as a list: [\"a-*\", \"b-*\"]");
-    spans_add(&loader->policy->models, &loader->policy->arena,
-              arena_copy(&loader->policy->arena, pattern));
+    spans_add(&loader->policy->models, &loader->policy->arena, pattern);
     return true;
 }
 

@@ -41,33 +41,6 @@ bool policy_names_programs(const struct policy *policy)
     return policy->names_programs;
 }
 
-/* Only the last `**` is ever tried again, so the time is at most the product of the lengths. */
-static bool whole_path_matches(struct span pattern, struct span path)
-{
-    struct span after_stars = {0}, swallowed_to = {0}, wanted, part;
-    bool may_retry = false;
-
-    for (;;) {
-        bool wants_more = span_next(&pattern, '/', &wanted);
-
-        if (wants_more && span_eq(wanted, SPAN("**"))) {
-            after_stars = pattern;
-            swallowed_to = path;
-            may_retry = true;
-            continue;
-        }
-        if (!span_next(&path, '/', &part))
-            return !wants_more;
-        if (wants_more && glob_matches(wanted, part, 0))
-            continue;
-        if (!may_retry)
-            return false;
-        span_next(&swallowed_to, '/', &part);
-        pattern = after_stars;
-        path = swallowed_to;
-    }
-}
-
 static struct span file_name(struct span path)
 {
     struct span name = {0};
@@ -86,7 +59,7 @@ bool rule_matches_program(const struct rule *rule, struct span program)
     for (size_t i = 0; i < rule->programs.count; i++) {
         struct span pattern = rule->programs.items[i];
 
-        if (pattern.ptr[0] == '/' ? whole_path_matches(pattern, program)
+        if (pattern.ptr[0] == '/' ? path_matches(pattern, program, PATH_EXACT)
                                   : glob_matches(pattern, file_name(program), 0))
             return true;
     }

@@ -1,5 +1,6 @@
 #include "policy/refusal.h"
 
+#include "policy/classify.h"
 #include "policy/path.h"
 #include "policy/rule.h"
 #include "policy/wording.h"
@@ -109,26 +110,15 @@ static void hint_request(struct line *line, const struct request *request)
     put_path(line, request_path(request));
 }
 
-/* Before a connection's first byte, its port is the only clue to what it speaks. */
-static bool is_known_other_protocol(uint16_t port)
-{
-    static const uint16_t ports[] = {21,   22,   25,   53,   465,  587,  636,  993,  995,  1433,
-                                     1521, 1883, 3306, 5432, 5672, 6379, 9092, 9418, 27017};
-
-    for (size_t i = 0; i < COUNT_OF(ports); i++)
-        if (port == ports[i])
-            return true;
-    return false;
-}
-
 static void hint_host(struct line *line, const struct request *request, enum reach wanted)
 {
     char authority[AUTHORITY_SIZE];
     const struct host *host = request->host;
     bool web = request->port == 443 || request->port == 80;
 
+    /* Before a connection's first byte, its port is the only clue to what it speaks. */
     if (wanted == REACH_TLS || wanted == REACH_TCP ||
-        (!request->method.len && is_known_other_protocol(request->port))) {
+        (!request->method.len && port_is_never_http(request->port))) {
         put(line, "%s://%s", protocol_name(wanted),
             authority_format(host, request->port, authority));
     } else if (host->ip.version == 6 || (web && !strchr(host->text, '.'))) {

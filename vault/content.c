@@ -44,7 +44,7 @@ bool content_write(const struct records *records, const struct seal_key *key, co
     return written;
 }
 
-bool content_put_ca(struct records *records, const struct ca *ca, struct error *err)
+static bool put_ca(struct records *records, const struct ca *ca, struct error *err)
 {
     struct secret *key = ca_export_key(ca);
 
@@ -66,7 +66,7 @@ bool content_create(struct records *records, struct error *err)
     secret_free(key);
 
     struct ca *ca = ca_create(NULL, 0, clock_wall_ms(), err);
-    bool done = ca && content_put_ca(records, ca, err);
+    bool done = ca && put_ca(records, ca, err);
 
     ca_free(ca);
     return done;
@@ -91,7 +91,7 @@ struct ca *vault_ca(const struct vault *vault, struct error *err)
 
 static bool edit_ca(struct records *records, void *ca, struct error *err)
 {
-    return content_put_ca(records, ca, err);
+    return put_ca(records, ca, err);
 }
 
 bool vault_set_ca(struct vault *vault, const struct ca *ca, struct error *err)

@@ -13,7 +13,6 @@ bool content_write(const struct records *records, const struct seal_key *key, co
 
 /* A new vault's: fresh keys and a fresh CA. */
 bool content_create(struct records *records, struct error *err);
-bool content_put_ca(struct records *records, const struct ca *ca, struct error *err);
 
 const struct records *vault_content(const struct vault *vault);
 

@@ -139,3 +139,8 @@ const char *source_preset_variable(const struct credential *credential)
             return credential->env[i];
     return NULL;
 }
+
+bool source_preset_is_keyless(const struct credential *credential)
+{
+    return credential->optional && !source_preset_variable(credential);
+}

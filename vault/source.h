@@ -20,6 +20,9 @@ struct secret *source_from_file(const char *path, struct error *err);
 /* The first of a preset's variables that is set here, for `source_from_env`; or NULL. */
 const char *source_preset_variable(const struct credential *credential);
 
+/* Whether it is of a preset that works without a key, and none of its variables is set here. */
+bool source_preset_is_keyless(const struct credential *credential);
+
 /* Whether a static secret can go into a request: not empty, and no control characters. The calls
  * above check this. `name` says in the error where it came from. */
 bool source_check(const struct secret *secret, const char *name, struct error *err);

@@ -129,13 +129,9 @@ void draft_remove_ports(struct importer *im, struct draft *draft, struct port_ra
 
 void draft_relay_unless_web(struct draft *draft)
 {
-    /* ssh, mail, LDAP, databases, queues and git. */
-    static const uint16_t others[] = {22,   25,   143,  389,  465,  587,  636,  993,  995,  1433,
-                                      1521, 1883, 3306, 5432, 5672, 6379, 8883, 9092, 9418, 27017};
-
-    for (size_t i = 0; !draft->denies && draft->port_count == 1 && i < COUNT_OF(others); i++)
-        if (draft->ports[0].first == others[i] && draft->ports[0].last == others[i])
-            draft->relay = "tcp";
+    if (!draft->denies && draft->port_count == 1 && draft->ports[0].first == draft->ports[0].last &&
+        port_is_never_http(draft->ports[0].first))
+        draft->relay = "tcp";
 }
 
 void draft_set_methods(struct importer *im, struct draft *draft, const struct yaml_node *list)
@@ -197,13 +193,6 @@ bool draft_set_host(struct importer *im, struct draft *draft, const char *text, 
     return true;
 }
 
-static bool is_this_machine(const struct host_pattern *host)
-{
-    if (host->kind == HOST_RANGE)
-        return host->range.bits >= 8 && address_classify(&host->range.ip) == ADDRESS_LOCAL;
-    return strcmp(host->text, "localhost") == 0;
-}
-
 void drafts_add(struct importer *im, struct drafts *list, const struct draft *draft)
 {
     if (im->failed)
@@ -213,7 +202,7 @@ void drafts_add(struct importer *im, struct drafts *list, const struct draft *dr
                     draft->problem);
     } else if (draft->problem) {
         import_leave_out(im, draft, draft->problem);
-    } else if (!draft->denies && is_this_machine(&draft->host)) {
+    } else if (!draft->denies && host_pattern_is_local(&draft->host)) {
         import_leave_out(im, draft, "no policy reaches a local address; use `run --host-port`");
     } else if (list->count == im->max_rules) {
         import_fail(im, draft->place, "more than %zu rules; split the source", im->max_rules);

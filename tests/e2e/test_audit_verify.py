@@ -274,12 +274,15 @@ def test_a_copy_verifies_with_the_public_key_alone(log, home):
     (["--key", "junk"], "junk:1:1: this is not a public key"),
     (["--checkpoint", "junk"], "junk:1:1: this is not a signed record"),
     (["--checkpoint", "empty"], "empty is empty"),
+    (["--checkpoint", "torn"], "torn starts as UTF-16, but is not"),
+    (["--key", "torn"], "torn starts as UTF-16, but is not"),
     (["--key", "ab" * 32, "nowhere"], "nowhere"),
     ([], "no vault"),
 ])
 def test_bad_arguments_say_what_is_wrong(home, args, words):
     home.write("junk", "junk\n")
     home.write("empty", "")
+    home.write("torn", ("ab" * 32).encode("utf-16")[:-1])
     assert words in home.run("audit", "verify", *args, status=2).stderr
 
 
@@ -312,7 +315,7 @@ def regroup(home, lines):
                            home.work / "copy"], capture_output=True, text=True)
 
 
-def test_a_sinks_copy_verifies_once_regrouped(log, home):
+def test_a_sinks_copy_verifies_in_any_order_and_with_repeats(log, home):
     home.configure(audit={"sinks": "stdout"})
     daemon = home.spawn("serve", stdout=subprocess.PIPE)
     daemon.wait_for_log("keysluice: ready")
@@ -322,18 +325,39 @@ def test_a_sinks_copy_verifies_once_regrouped(log, home):
     random.Random(1).shuffle(received)
     home.write("head.jsonl", home.run("audit", "checkpoint").stdout)
     request = next(line for line in received if b'"/3"' in line)
+    changed = request.replace(b'"/3"', b'"/x"')
+    others = [line for line in received if line != request]
+
+    def verify(lines, **options):
+        home.write("siem.jsonl", b"".join(lines))
+        return home.run("audit", "verify", "--key", log.key, "--checkpoint", "head.jsonl",
+                        "siem.jsonl", **options)
 
     def problems(lines):
-        assert regroup(home, lines).returncode == 0
-        found = log.findings("--key", log.key, "--checkpoint", "head.jsonl", "copy")
-        shutil.rmtree(home.work / "copy")
-        return [finding["kind"] for finding in found if finding["problem"]]
+        report = json.loads(home.run(
+            "audit", "verify", "--json", "--key", log.key, "--checkpoint", "head.jsonl",
+            home.write("siem.jsonl", b"".join(lines)), status=None).stdout)
+        return [(found["kind"], found.get("line")) for found in report["findings"]
+                if found["problem"]]
 
-    assert problems(received) == []
-    assert "regroup_audit.py" in home.run("audit", "verify", "siem.jsonl", status=2).stderr
-    assert problems(line.replace(b'"/3"', b'"/x"') for line in received) == ["changed"]
-    assert problems(line for line in received if line != request) == ["missing"]
-    assert problems(received + [request.replace(b'"/3"', b'"/x"')])
+    whole = home.run("audit", "verify").stdout
+    assert verify(received).stdout == whole
+    assert verify([b"\xef\xbb\xbf", b"\r\n\r\n".join(map(bytes.strip, set(received)))]
+                  ).stdout == whole
+    assert problems([changed] + others) == [("changed", 1)]
+    assert problems([changed] + received) == [("changed", 1)]
+    assert problems(received + [changed]) == [("changed", len(received) + 1)]
+    assert [kind for kind, _ in problems(others)] == ["missing"]
+    assert problems(received + [re.sub(rb'"sequence":\d+', b'"sequence":999999999999', request)])
+    for chain in json.loads(request)["metadata"]["log_name"], "index":
+        assert problems(line for line in received if json.loads(line)["metadata"]["log_name"]
+                        != chain) == [("missing", None)]
+    assert "siem.jsonl:2:1: this is not an audit record" in verify(
+        [request, b"<110>1 - " + request] + received, status=2).stderr
+    assert "TMPDIR" in verify(received, env={"TMPDIR": "nowhere"}, status=1).stderr
+
+    assert regroup(home, received).returncode == 0
+    assert subprocess.run([sys.executable, VERIFIER, log.key, home.work / "copy"]).returncode == 0
 
 
 @pytest.mark.parametrize("line", [

@@ -108,6 +108,18 @@ def test_env_prints_what_the_sdks_read(gateway, home):
         "KEYSLUICE_MODELS_URL": f"{base}/models/v1"}
 
 
+def test_env_for_a_listener_on_every_address_names_the_flag(gateway, home):
+    assert home.run("env", "--via", "gateway").stderr == ""
+    home.configure(listen={"gateway": "0.0.0.0:8081"})
+    home.run("reload")
+
+    result = home.run("env", "--via", "gateway")
+
+    assert "=http://127.0.0.1:8081/models/v1" in result.stdout
+    assert "--address HOST:8081" in result.stderr
+    assert home.run("env", "--via", "gateway", "--address", "llm.test:8081").stderr == ""
+
+
 def test_wrong_key_file_is_named_and_keeps_the_old_one(gateway, home, authority):
     other = home.write("other.pem", authority.issue("other.example.test").read_text())
     home.configure(listen={"gateway": [{"address": "127.0.0.1:8443", "key": str(other),

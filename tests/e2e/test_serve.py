@@ -125,6 +125,7 @@ def test_port_zero_on_every_address(origin, serve):
     port = int(re.search(r"proxy listener on 0\.0\.0\.0:(\d+)", daemon.process.log)[1])
 
     assert daemon.env()["HTTPS_PROXY"].endswith(f"@127.0.0.1:{port}")
+    assert f"--address HOST:{port}" in daemon.home.run("env").stderr
     assert daemon.client(address=("127.0.0.1", port)).get(API).body == "ok"
     assert not is_listening(PROXY_ADDRESS)
 
