@@ -50,10 +50,18 @@ static const struct recorded *find_recorded(const struct feed *feed, const struc
     return feed->recorded ? table_get(feed->recorded, span_of(request_id_text(id, uid))) : NULL;
 }
 
+/* A host that hides what is private says 404 to a stranger. */
+static bool was_turned_away(const struct entry *entry)
+{
+    uint16_t status = entry->begin.kind == ENTRY_HTTP ? entry->end.status : 0;
+
+    return entry->end.denied || status == 401 || status == 403 || status == 404;
+}
+
 static void tell_of_end(const struct feed *feed, const struct entry *entry)
 {
     tally_entry(feed->tally, entry);
-    if (entry->end.denied && feed->on_denial)
+    if (feed->on_denial && was_turned_away(entry))
         feed->on_denial(feed->context, &entry->begin, &entry->end);
 }
 

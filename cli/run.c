@@ -7,6 +7,7 @@
 #include "cli/context.h"
 #include "cli/policy_flags.h"
 #include "cli/run_denials.h"
+#include "cli/run_keyless.h"
 #include "cli/run_plan.h"
 #include "cli/run_suggest.h"
 #include "keeper/attachments.h"
@@ -32,12 +33,17 @@ struct run {
     struct keeper *keeper;
     struct denials denials;
     struct suggestions suggestions;
+    struct keyless keyless;
 };
 
 static void on_denial(void *context, const struct entry_begin *begin, const struct entry_end *end)
 {
     struct run *run = context;
 
+    if (!end->denied) {
+        keyless_note(&run->keyless, begin, end);
+        return;
+    }
     denials_add(&run->denials, begin, end);
     suggestions_add(&run->suggestions, begin, end);
 }
@@ -156,6 +162,7 @@ static bool build_sandbox(struct run *run, struct error *err)
     snprintf(identity, sizeof identity, "run:%s", run->options.name);
     if (!keeper_add_sandbox(run->keeper, &spec, &policy, err))
         return false;
+    keyless_watch(&run->keyless, policy);
     if (!args_has(run->args, "host-port") && policy_names_local_host(policy))
         say_warning("a rule cannot allow this machine's own addresses; for a server on its "
                     "localhost, add --host-port PORT");
@@ -190,6 +197,7 @@ static void finish(struct run *run)
     if (buffer_len(&summary))
         say("%s", buffer_string(&summary));
     buffer_free(&summary);
+    keyless_finish(&run->keyless);
     if (!suggestions_finish(&run->suggestions, &err))
         say_warning("%s", err.message);
 

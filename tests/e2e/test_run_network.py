@@ -279,6 +279,23 @@ def test_denials_are_summarised_with_a_rule_that_works(origin, sandbox):
     assert (allowed.stdout, allowed.stderr) == ("hello" * 3, "")
 
 
+def test_preset_without_its_key_says_how_to_give_one(home, listen, authority, sandbox):
+    def private(wire):
+        status = b"200 OK" if b"/public" in wire.read_until(b"\r\n\r\n") else b"404 Not Found"
+        wire.send(b"HTTP/1.1 " + status + b"\r\nContent-Length: 0\r\n\r\n")
+
+    listen(8443, private, tls=authority.context("github.com"), address="127.0.0.1")
+    home.configure(upstream={"ca_file": str(authority.path),
+                             "resolve": {"github.com": "127.0.0.1:8443"}})
+    box = sandbox(use="github", fail_on_denial=True)
+
+    assert box.run("curl", "-sS", "https://github.com/acme/private").stderr == (
+        "keysluice: github was used without a key, and answered 404. For what is private, set "
+        "GH_TOKEN or run `keysluice secret set github`\n")
+    assert box.run("curl", "-sS", "https://github.com/acme/public").stderr == ""
+    assert box.run("curl", "-sS", "https://github.com/acme/old", env={"GH_TOKEN": KEY}).stderr == ""
+
+
 def test_long_summary_is_cut_short(sandbox):
     summary = sandbox(name="ci").run("curl", "-s", "http://h[1-30].example.test/").stderr
 
