@@ -1,6 +1,6 @@
 #include "audit/cursor.h"
 
-#include "audit/events.h"
+#include "audit/index.h"
 #include "audit/lines.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -265,18 +265,6 @@ static bool refresh(struct cursor *cursor, struct error *err)
     return true;
 }
 
-/* The index keeps its name when it is compacted, so only its first record tells. */
-static uint64_t first_sequence(int fd)
-{
-    struct lines lines = {.fd = fd};
-    struct sealed_line parsed;
-    struct span line;
-    uint64_t first = lines_next(&lines, &line) && seal_parse(line, &parsed) ? parsed.sequence : 0;
-
-    lines_free(&lines);
-    return first;
-}
-
 /* After a power failure a file may be shorter than what was sent of it. */
 static bool starts_a_line(int fd, uint64_t offset)
 {
@@ -296,7 +284,7 @@ static bool take_segment(struct cursor *cursor, struct row *row, struct segment 
     if (fd < 0)
         return false;
     if (is_index(row))
-        segment.first = first_sequence(fd);
+        segment.first = index_first_sequence(fd);
     if (place->segment != segment.first || !starts_a_line(fd, place->offset))
         *place = (struct place){.segment = segment.first, .next = segment.first};
 

@@ -1,7 +1,7 @@
 #include "audit/display.h"
 
 #include "audit/chain.h"
-#include "audit/reader.h"
+#include "audit/record.h"
 #include "base/text.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "audit/envelope.h"
 
-#include "audit/reader.h"
+#include "audit/record.h"
 #include "base/clock.h"
 #include "base/text.h"
 

@@ -39,6 +39,17 @@ bool index_add_head(struct index *index, enum log_note kind, const struct chain 
     return chain_flush(&index->chain, err);
 }
 
+uint64_t index_first_sequence(int fd)
+{
+    struct lines lines = {.fd = fd};
+    struct sealed_line parsed;
+    struct span line;
+    uint64_t first = lines_next(&lines, &line) && seal_parse(line, &parsed) ? parsed.sequence : 0;
+
+    lines_free(&lines);
+    return first;
+}
+
 struct indexed_chain *catalogue_entry(struct catalogue *catalogue, const char *name)
 {
     struct indexed_chain *chain = table_get(&catalogue->chains, span_of(name));

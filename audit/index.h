@@ -20,6 +20,10 @@ void index_close(struct index *index);
 bool index_add_head(struct index *index, enum log_note kind, const struct chain *chain,
                     struct error *err);
 
+/* Retention replaces the index with a shorter file of the same name, and only the sequence of its
+ * first record tells. 0 if the first line is no record. */
+uint64_t index_first_sequence(int fd);
+
 /* A record that a chain is known to have. */
 struct chain_mark {
     bool set;

@@ -1,7 +1,6 @@
 #include "audit/reader.h"
 
-#include "audit/chain.h"
-#include "audit/events.h"
+#include "audit/index.h"
 #include "audit/lines.h"
 #include "base/list.h"
 #include "base/say.h"
@@ -18,7 +17,7 @@ enum {
 };
 
 /* How far one chain has been read. It is open only while it takes part in a merge. */
-struct cursor {
+struct strand {
     struct segment segment;
     uint64_t offset;
     bool finished;
@@ -34,7 +33,7 @@ struct reader {
     const struct store *store;
     struct reader_filter filter;
     struct arena arena;
-    struct table cursors;
+    struct table strands;
     struct link merging;
     uint64_t skipped;
 
@@ -42,41 +41,6 @@ struct reader {
     void *watcher;
     uint64_t done_bytes, total_bytes;
 };
-
-json_t *record_member(json_t *record, const char *path)
-{
-    struct span rest = span_of(path);
-
-    for (struct span name; record && span_next(&rest, '.', &name);)
-        record = json_object_getn(record, name.ptr, name.len);
-    return record;
-}
-
-struct span record_text(json_t *record, const char *path)
-{
-    const json_t *text = record_member(record, path);
-
-    return span_at(json_string_value(text), json_string_length(text));
-}
-
-uint64_t record_number(json_t *record, const char *path)
-{
-    json_int_t number = json_integer_value(record_member(record, path));
-
-    return number > 0 ? (uint64_t)number : 0;
-}
-
-struct span record_sandbox(json_t *record)
-{
-    struct span name = record_text(record, "src_endpoint.name");
-
-    return name.len ? name : record_text(record, "unmapped.sandbox");
-}
-
-bool record_is_denial(json_t *record)
-{
-    return record_number(record, "action_id") == 2;
-}
 
 struct reader *reader_new(const struct store *store, const struct reader_filter *filter)
 {
@@ -90,7 +54,7 @@ struct reader *reader_new(const struct store *store, const struct reader_filter 
 
 void reader_free(struct reader *reader)
 {
-    table_free(&reader->cursors);
+    table_free(&reader->strands);
     arena_free(&reader->arena);
     free(reader);
 }
@@ -108,84 +72,79 @@ uint64_t reader_skipped(const struct reader *reader)
     return reader->skipped;
 }
 
-static bool is_index(const struct cursor *cursor)
+static bool is_index(const struct strand *strand)
 {
-    return strcmp(cursor->segment.chain, INDEX_CHAIN) == 0;
+    return strcmp(strand->segment.chain, INDEX_CHAIN) == 0;
 }
 
-static void count_read(struct reader *reader, const struct cursor *cursor, uint64_t bytes)
+static void count_read(struct reader *reader, const struct strand *strand, uint64_t bytes)
 {
-    if (!reader->on_progress || is_index(cursor))
+    if (!reader->on_progress || is_index(strand))
         return;
     reader->done_bytes += bytes;
     reader->on_progress(reader->watcher, reader->done_bytes, reader->total_bytes);
 }
 
-static void skip_line(struct reader *reader, const struct cursor *cursor)
+static void skip_line(struct reader *reader, const struct strand *strand)
 {
-    struct store_name name = segment_name(&cursor->segment);
+    struct store_name name = segment_name(&strand->segment);
 
     if (reader->skipped++ < MAX_WARNINGS)
         say_warning("%s/%s: skipped a line that is not a record, before byte %" PRIu64
                     "; run `keysluice audit verify`",
-                    reader->store->path, name.text, cursor->offset);
+                    reader->store->path, name.text, strand->offset);
 }
 
-static void close_cursor(struct cursor *cursor)
+static void close_strand(struct strand *strand)
 {
-    if (cursor->lines.fd >= 0)
-        close(cursor->lines.fd);
-    lines_free(&cursor->lines);
-    cursor->lines = (struct lines){.fd = -1};
-    link_remove(&cursor->link);
+    if (strand->lines.fd >= 0)
+        close(strand->lines.fd);
+    lines_free(&strand->lines);
+    strand->lines = (struct lines){.fd = -1};
+    link_remove(&strand->link);
 }
 
-/* Retention replaces the index with a shorter file, which starts at a later record. */
-static void rewind_if_replaced(struct cursor *cursor, int fd)
+static void rewind_if_replaced(struct strand *strand, int fd)
 {
-    struct lines lines = {.fd = fd};
-    struct sealed_line first;
-    struct span line;
+    uint64_t first = index_first_sequence(fd);
 
-    if (lines_next(&lines, &line) && seal_parse(line, &first) &&
-        first.sequence != cursor->segment.first) {
-        cursor->segment.first = first.sequence;
-        cursor->offset = 0;
+    if (first != strand->segment.first) {
+        strand->segment.first = first;
+        strand->offset = 0;
     }
-    lines_free(&lines);
 }
 
-static bool is_too_old(const struct reader *reader, const struct cursor *cursor, int fd)
+static bool is_too_old(const struct reader *reader, const struct strand *strand, int fd)
 {
     /* A file's time comes from a coarser clock than a record's. */
     const uint64_t slack_ms = 2000;
     struct stat status;
 
-    return reader->filter.since_ms && !is_index(cursor) && fstat(fd, &status) == 0 &&
+    return reader->filter.since_ms && !is_index(strand) && fstat(fd, &status) == 0 &&
            store_modified_ms(&status) + slack_ms < reader->filter.since_ms &&
-           (cursor->later.count || !store_is_live(reader->store, cursor->segment.chain));
+           (strand->later.count || !store_is_live(reader->store, strand->segment.chain));
 }
 
 /* Leaves it closed if there is nothing to read: retention may just have deleted the file. */
-static bool open_segment(struct reader *reader, struct cursor *cursor, struct error *err)
+static bool open_segment(struct reader *reader, struct strand *strand, struct error *err)
 {
-    struct store_name name = segment_name(&cursor->segment);
+    struct store_name name = segment_name(&strand->segment);
     struct error trouble = {0};
     int fd = store_file(reader->store, name.text, O_RDONLY, &trouble);
 
     if (fd < 0)
         return errno == ENOENT || fail(err, "%s", trouble.message);
-    if (is_too_old(reader, cursor, fd)) {
-        count_read(reader, cursor,
-                   store_bytes(reader->store, (struct segments){&cursor->segment, 1}));
-        cursor->finished = !cursor->later.count;
+    if (is_too_old(reader, strand, fd)) {
+        count_read(reader, strand,
+                   store_bytes(reader->store, (struct segments){&strand->segment, 1}));
+        strand->finished = !strand->later.count;
         close(fd);
         return true;
     }
-    if (is_index(cursor))
-        rewind_if_replaced(cursor, fd);
-    cursor->lines = (struct lines){.fd = fd, .offset = cursor->offset};
-    list_append(&reader->merging, &cursor->link);
+    if (is_index(strand))
+        rewind_if_replaced(strand, fd);
+    strand->lines = (struct lines){.fd = fd, .offset = strand->offset};
+    list_append(&reader->merging, &strand->link);
     return true;
 }
 
@@ -195,39 +154,39 @@ static bool passes_unparsed(const struct reader_filter *filter, const struct sea
            (filter->bookkeeping || !events_is_bookkeeping(line->event_code));
 }
 
-static bool next_in_segment(struct reader *reader, struct cursor *cursor)
+static bool next_in_segment(struct reader *reader, struct strand *strand)
 {
-    while (cursor->lines.fd >= 0 && lines_next(&cursor->lines, &cursor->line)) {
-        count_read(reader, cursor, cursor->lines.offset - cursor->offset);
-        cursor->offset = cursor->lines.offset;
-        if (!seal_parse(cursor->line, &cursor->parsed)) {
-            skip_line(reader, cursor);
+    while (strand->lines.fd >= 0 && lines_next(&strand->lines, &strand->line)) {
+        count_read(reader, strand, strand->lines.offset - strand->offset);
+        strand->offset = strand->lines.offset;
+        if (!seal_parse(strand->line, &strand->parsed)) {
+            skip_line(reader, strand);
             continue;
         }
-        cursor->finished = events_is_note(cursor->parsed.event_code, NOTE_CLOSE);
-        if (passes_unparsed(&reader->filter, &cursor->parsed))
+        strand->finished = events_is_note(strand->parsed.event_code, NOTE_CLOSE);
+        if (passes_unparsed(&reader->filter, &strand->parsed))
             return true;
     }
     return false;
 }
 
 /* Moves on to the chain's next record, or leaves the merge. */
-static bool advance(struct reader *reader, struct cursor *cursor, struct error *err)
+static bool advance(struct reader *reader, struct strand *strand, struct error *err)
 {
-    while (!next_in_segment(reader, cursor)) {
-        struct store_name name = segment_name(&cursor->segment);
-        int error = cursor->lines.error;
+    while (!next_in_segment(reader, strand)) {
+        struct store_name name = segment_name(&strand->segment);
+        int error = strand->lines.error;
 
-        close_cursor(cursor);
+        close_strand(strand);
         if (error)
             return fail(err, "cannot read %s/%s: %s", reader->store->path, name.text,
                         strerror(error));
-        if (!cursor->later.count)
+        if (!strand->later.count)
             break;
-        cursor->segment = *cursor->later.items++;
-        cursor->later.count--;
-        cursor->offset = 0;
-        if (!open_segment(reader, cursor, err))
+        strand->segment = *strand->later.items++;
+        strand->later.count--;
+        strand->offset = 0;
+        if (!open_segment(reader, strand, err))
             return false;
     }
     return true;
@@ -235,40 +194,40 @@ static bool advance(struct reader *reader, struct cursor *cursor, struct error *
 
 static bool join_merge(struct reader *reader, struct segments chain, struct error *err)
 {
-    struct cursor *cursor = table_get(&reader->cursors, span_of(chain.items[0].chain));
+    struct strand *strand = table_get(&reader->strands, span_of(chain.items[0].chain));
 
-    if (!cursor) {
+    if (!strand) {
         struct span key = arena_copy(&reader->arena, span_of(chain.items[0].chain));
 
-        cursor = arena_alloc(&reader->arena, 1, sizeof *cursor);
-        *cursor = (struct cursor){.segment = chain.items[0], .lines.fd = -1};
-        table_put(&reader->cursors, key, cursor);
+        strand = arena_alloc(&reader->arena, 1, sizeof *strand);
+        *strand = (struct strand){.segment = chain.items[0], .lines.fd = -1};
+        table_put(&reader->strands, key, strand);
     }
-    while (chain.count && chain.items[0].first <= cursor->segment.first)
+    while (chain.count && chain.items[0].first <= strand->segment.first)
         chain = (struct segments){chain.items + 1, chain.count - 1};
-    cursor->later = chain;
-    return cursor->finished || (open_segment(reader, cursor, err) && advance(reader, cursor, err));
+    strand->later = chain;
+    return strand->finished || (open_segment(reader, strand, err) && advance(reader, strand, err));
 }
 
-static struct cursor *earliest(struct reader *reader)
+static struct strand *earliest(struct reader *reader)
 {
-    struct cursor *best = NULL;
+    struct strand *best = NULL;
 
     for (struct link *link = reader->merging.next; link != &reader->merging; link = link->next) {
-        struct cursor *cursor = CONTAINER_OF(link, struct cursor, link);
+        struct strand *strand = CONTAINER_OF(link, struct strand, link);
 
-        if (!best || cursor->parsed.time_ms < best->parsed.time_ms)
-            best = cursor;
+        if (!best || strand->parsed.time_ms < best->parsed.time_ms)
+            best = strand;
     }
     return best;
 }
 
 /* Chains join only when the merge reaches their start, so few files are open at a time. */
-static bool has_started_by(const char *chain, const struct cursor *cursor)
+static bool has_started_by(const char *chain, const struct strand *strand)
 {
     char now[CHAIN_NAME_SIZE];
 
-    chain_name_for_time(cursor->parsed.time_ms, now);
+    chain_name_for_time(strand->parsed.time_ms, now);
     return strncmp(chain, now, strlen(now)) <= 0;
 }
 
@@ -282,17 +241,17 @@ static bool passes(const struct reader_filter *filter, json_t *record)
            span_eq(span_take(sandbox, span_index(sandbox, '/')), wanted);
 }
 
-static bool give(struct reader *reader, struct cursor *cursor, reader_record_fn *on_record,
+static bool give(struct reader *reader, struct strand *strand, reader_record_fn *on_record,
                  void *context)
 {
-    json_t *record = json_loadb(cursor->line.ptr, cursor->line.len,
+    json_t *record = json_loadb(strand->line.ptr, strand->line.len,
                                 JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
     bool go_on = true;
 
     if (!record)
-        skip_line(reader, cursor);
+        skip_line(reader, strand);
     else if (passes(&reader->filter, record))
-        go_on = on_record(context, cursor->line, record);
+        go_on = on_record(context, strand->line, record);
     json_decref(record);
     return go_on;
 }
@@ -306,15 +265,15 @@ static bool merge(struct reader *reader, struct segments waiting, reader_record_
     if (reader->on_progress)
         reader->total_bytes = store_bytes(reader->store, waiting);
     while (fine) {
-        struct cursor *cursor = earliest(reader);
+        struct strand *strand = earliest(reader);
 
-        if (waiting.count && (!cursor || has_started_by(waiting.items[0].chain, cursor))) {
+        if (waiting.count && (!strand || has_started_by(waiting.items[0].chain, strand))) {
             struct segments chain = segments_of(waiting, waiting.items[0].chain);
 
             waiting = (struct segments){waiting.items + chain.count, waiting.count - chain.count};
             fine = join_merge(reader, chain, err);
-        } else if (cursor && give(reader, cursor, on_record, context)) {
-            fine = advance(reader, cursor, err);
+        } else if (strand && give(reader, strand, on_record, context)) {
+            fine = advance(reader, strand, err);
         } else {
             break;
         }
@@ -331,27 +290,7 @@ bool reader_read(struct reader *reader, reader_record_fn *on_record, void *conte
                 merge(reader, segments, on_record, context, err);
 
     while (!list_is_empty(&reader->merging))
-        close_cursor(CONTAINER_OF(reader->merging.next, struct cursor, link));
+        close_strand(CONTAINER_OF(reader->merging.next, struct strand, link));
     arena_free(&arena);
     return fine;
-}
-
-struct span record_method(json_t *record)
-{
-    uint64_t class = record_number(record, "class_uid");
-    struct span method = record_text(record, "http_request.http_method");
-    struct span protocol = record_text(record, "app_protocol_name");
-
-    if (class == OCSF_DNS)
-        return SPAN("DNS");
-    if (class == OCSF_NETWORK)
-        return span_eq(protocol, SPAN("tls")) ? SPAN("TLS") : SPAN("TCP");
-    return method.len ? method : record_text(record, "activity_name");
-}
-
-uint64_t record_count(json_t *record)
-{
-    uint64_t count = record_number(record, "count");
-
-    return count ? count : 1;
 }

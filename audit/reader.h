@@ -1,9 +1,8 @@
 /* audit/reader.h: the records of every chain in a directory, merged by time. It only reads. */
 #pragma once
 
+#include "audit/record.h"
 #include "audit/store.h"
-
-#include <jansson.h>
 
 struct reader_filter {
     const char *sandbox; /* NAME, which covers its instances, or NAME/INSTANCE; NULL for all */
@@ -32,17 +31,3 @@ bool reader_read(struct reader *reader, reader_record_fn *on_record, void *conte
 
 /* How many lines were skipped so far. */
 uint64_t reader_skipped(const struct reader *reader);
-
-/* Members by dotted path, such as "dst_endpoint.port": NULL, empty and zero where absent. */
-json_t *record_member(json_t *record, const char *path);
-struct span record_text(json_t *record, const char *path);
-uint64_t record_number(json_t *record, const char *path);
-
-struct span record_sandbox(json_t *record);
-bool record_is_denial(json_t *record);
-
-/* The HTTP method; or "DNS", "TLS" or "TCP". */
-struct span record_method(json_t *record);
-
-/* How many events it stands for: more than one for the summary of a flood. */
-uint64_t record_count(json_t *record);

@@ -1,7 +1,7 @@
 #include "audit/report.h"
 
 #include "audit/chain.h"
-#include "audit/reader.h"
+#include "audit/record.h"
 
 #include <stdlib.h>
 

@@ -13,7 +13,7 @@ enum {
 };
 
 /* Only a cache, in this machine's byte order. Losing it costs one listing. */
-struct tally {
+struct census {
     uint64_t listed_ms;
     uint64_t listed_bytes;
     uint64_t limit; /* at that time */
@@ -46,37 +46,37 @@ uint64_t retention_period_ms(const struct retention *limits)
     return limits->age_ms && limits->age_ms / 10 < DAY_MS ? limits->age_ms / 10 : DAY_MS;
 }
 
-static struct tally read_tally(const struct index *index)
+static struct census read_census(const struct index *index)
 {
-    struct tally tally;
+    struct census census;
 
-    if (pread(index->lock, &tally, sizeof tally, 0) != sizeof tally)
-        return (struct tally){0};
-    return tally;
+    if (pread(index->lock, &census, sizeof census, 0) != sizeof census)
+        return (struct census){0};
+    return census;
 }
 
-static bool write_tally(const struct index *index, const struct tally *tally)
+static bool write_census(const struct index *index, const struct census *census)
 {
-    return pwrite(index->lock, tally, sizeof *tally, 0) == sizeof *tally;
+    return pwrite(index->lock, census, sizeof *census, 0) == sizeof *census;
 }
 
 void retention_count(struct index *index, uint64_t bytes)
 {
-    struct tally tally = read_tally(index);
+    struct census census = read_census(index);
 
-    tally.added_bytes += bytes + INDEX_BYTES_PER_SEGMENT;
-    write_tally(index, &tally);
+    census.added_bytes += bytes + INDEX_BYTES_PER_SEGMENT;
+    write_census(index, &census);
 }
 
-static bool is_due(const struct tally *tally, const struct retention *limits, uint64_t now)
+static bool is_due(const struct census *census, const struct retention *limits, uint64_t now)
 {
-    bool too_large = tally->listed_bytes + tally->added_bytes > limits->bytes;
+    bool too_large = census->listed_bytes + census->added_bytes > limits->bytes;
 
     /* If the last listing found nothing to delete, wait for a change before trying again. */
-    if (too_large && (tally->added_bytes > limits->bytes / 20 || tally->limit != limits->bytes))
+    if (too_large && (census->added_bytes > limits->bytes / 20 || census->limit != limits->bytes))
         return true;
-    return !tally->listed_ms ||
-           (limits->age_ms && now - tally->listed_ms >= retention_period_ms(limits));
+    return !census->listed_ms ||
+           (limits->age_ms && now - census->listed_ms >= retention_period_ms(limits));
 }
 
 static int compare_age(const void *left, const void *right)
@@ -224,10 +224,10 @@ static bool compact(struct sweep *sweep, struct error *err)
 bool retention_apply(struct index *index, const struct retention *limits, struct error *err)
 {
     uint64_t now = (uint64_t)clock_wall_ms();
-    struct tally tally = read_tally(index);
+    struct census census = read_census(index);
     struct sweep sweep = {.index = index};
 
-    if (!is_due(&tally, limits, now))
+    if (!is_due(&census, limits, now))
         return true;
 
     bool done = measure(&sweep, err);
@@ -237,7 +237,7 @@ bool retention_apply(struct index *index, const struct retention *limits, struct
         done = catalogue_read(&sweep.catalogue, index->chain.fd, 0, err) &&
                delete_chosen(&sweep, err) && compact(&sweep, err);
     if (done)
-        write_tally(index, &(struct tally){now, sweep.total, limits->bytes, 0});
+        write_census(index, &(struct census){now, sweep.total, limits->bytes, 0});
     catalogue_free(&sweep.catalogue);
     arena_free(&sweep.arena);
     return done;
