@@ -11,6 +11,9 @@ struct admin;
 /* Fails if the keeper is a daemon and the home already has one. */
 struct admin *admin_open(struct keeper *keeper, struct error *err);
 
+/* Answers the calls that are waiting for the ledger, before it closes. */
+void usage_calls_refuse(struct keeper *keeper);
+
 /* No call may still be waiting for the workers: stop the supervisor first. NULL is fine. */
 void admin_close(struct admin *admin);
 

@@ -54,3 +54,6 @@ void admin_refuse_error(struct evhttp_request *request, const struct error *err)
 
 /* A JSON string of any bytes: those that are not UTF-8 become U+FFFD. */
 json_t *admin_text(struct span text);
+
+/* RFC 3339, or null for 0. */
+json_t *admin_moment(int64_t wall_ms);

@@ -7,7 +7,6 @@
 #include "keeper/state.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 #define LONGEST_TTL_MS (UINT64_C(3650) * 24 * 60 * 60 * 1000)
 #define DEFINITION_MEMBERS "policy policy_name use allow source ttl"
@@ -63,18 +62,6 @@ static bool read_ttl(const json_t *body, int64_t *expires_ms, struct error *err)
     return true;
 }
 
-/* RFC 3339, or null for 0. */
-static json_t *moment_of(int64_t wall_ms)
-{
-    time_t seconds = wall_ms / 1000;
-    struct tm parts;
-    char text[32];
-
-    if (!wall_ms || !gmtime_r(&seconds, &parts) || !strftime(text, sizeof text, "%FT%TZ", &parts))
-        return json_null();
-    return json_string(text);
-}
-
 static json_t *text_or_null(const char *text)
 {
     return text ? admin_text(span_of(text)) : json_null();
@@ -91,7 +78,7 @@ static json_t *summary_of(const struct roster_entry *entry)
             json_array_append_new(credentials, text_or_null(entry->credentials[i]->fields->name));
     return must(json_pack("{ss ss so so so so so}", "name", spec->name, "origin", origin, "source",
                           definition_sources(spec), "credentials", credentials, "expires",
-                          moment_of(spec->expires_ms), "policy_name",
+                          admin_moment(spec->expires_ms), "policy_name",
                           text_or_null(entry->policy.name), "problem",
                           text_or_null(entry->problem)));
 }
@@ -243,7 +230,7 @@ static void call_token(const struct admin_call *call)
     admin_reply(call->request, 200,
                 must(json_pack("{ss ss ss? so}", "token", token, "sandbox", claims.name, "instance",
                                claims.instance[0] ? claims.instance : NULL, "expires",
-                               moment_of(claims.expires_ms))));
+                               admin_moment(claims.expires_ms))));
 }
 
 /* ---- Changing ---- */

@@ -2,6 +2,7 @@
 #include "audit/moment.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "keeper/admin.h"
 #include "keeper/admin_calls.h"
 #include "keeper/clerks.h"
 #include "keeper/state.h"

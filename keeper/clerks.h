@@ -35,6 +35,3 @@ void enquiry_start(struct enquiry *enquiry, struct event_base *events, const str
 
 /* At any time after the start. It frees the summary too. */
 void enquiry_end(struct enquiry *enquiry);
-
-/* admin_usage.c: answers the admin API's open enquiries, before it closes. */
-void usage_calls_refuse(struct keeper *keeper);

@@ -2,8 +2,6 @@
 
 #include "keeper/admin_calls.h"
 
-#include <time.h>
-
 static json_t *dollars_if(bool known, int64_t nanos)
 {
     return known ? json_real((double)nanos / (double)NANOS_PER_USD) : json_null();
@@ -40,17 +38,6 @@ json_t *summary_uses_json(const struct summary *summary)
     return rows;
 }
 
-static json_t *moment_json(int64_t ms)
-{
-    time_t seconds = (time_t)(ms / 1000);
-    struct tm date;
-    char text[32];
-
-    return ms && gmtime_r(&seconds, &date) && strftime(text, sizeof text, "%FT%TZ", &date)
-               ? json_string(text)
-               : json_null();
-}
-
 static json_t *standing_json(const struct standing *standing, int64_t now_ms)
 {
     const struct budget *budget = &standing->account.budget;
@@ -66,7 +53,7 @@ static json_t *standing_json(const struct standing *standing, int64_t now_ms)
                           "usd", dollars_if(budget->has_usd, limit.nanos), "usd_used",
                           dollars_if(budget->has_usd, used.nanos), "usd_left",
                           dollars_if(budget->has_usd, quantity_add(limit.nanos, -used.nanos)),
-                          "resets", moment_json(period_end_ms(budget->period, now_ms))));
+                          "resets", admin_moment(period_end_ms(budget->period, now_ms))));
 }
 
 json_t *summary_budgets_json(const struct summary *summary)

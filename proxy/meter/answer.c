@@ -1,6 +1,7 @@
 #include "proxy/meter/answer.h"
 
 #include "base/text.h"
+#include "base/wire.h"
 
 #include <zlib.h>
 
@@ -70,9 +71,7 @@ static void read_events(struct answer *answer, struct span text)
 
 static uint32_t number_at(struct span bytes, size_t at)
 {
-    const unsigned char *p = (const unsigned char *)bytes.ptr + at;
-
-    return (uint32_t)p[0] << 24 | (uint32_t)p[1] << 16 | (uint32_t)p[2] << 8 | p[3];
+    return wire_get_big(&(struct wire_reader){.rest = span_skip(bytes, at)}, 4);
 }
 
 static bool ends_in_its_crc(struct span bytes)
