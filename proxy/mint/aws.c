@@ -5,8 +5,6 @@
 #include "proxy/mint/mint.h"
 #include "vault/aws_key.h"
 
-#include <time.h>
-
 enum {
     USUAL_DURATION_MS = 3600 * 1000,
 };
@@ -28,16 +26,21 @@ static const char *endpoint_of(struct mint *mint)
                         in_china ? ".cn" : "");
 }
 
+static uint64_t duration_ms(const struct mint *mint)
+{
+    const char *chosen = mint->credential->options[OPTION_DURATION];
+    uint64_t ms;
+
+    return text_to_duration(span_of(chosen), &ms) ? ms : USUAL_DURATION_MS;
+}
+
 static struct span form_of(struct mint *mint)
 {
     char *const *options = mint->credential->options;
-    uint64_t duration_ms = USUAL_DURATION_MS;
     struct buffer form = {0};
 
-    if (options[OPTION_DURATION])
-        text_to_duration(span_of(options[OPTION_DURATION]), &duration_ms);
     buffer_add_string(&form, "Action=AssumeRole&Version=2011-06-15&DurationSeconds=");
-    buffer_add_number(&form, duration_ms / 1000);
+    buffer_add_number(&form, duration_ms(mint) / 1000);
     buffer_add_string(&form, "&RoleArn=");
     text_percent_encode(&form, span_of(options[OPTION_ROLE_ARN]));
     buffer_add_string(&form, "&RoleSessionName=");
@@ -121,14 +124,12 @@ static bool read_answer(struct mint *mint, const struct call_result *result, str
                           element(part, "SecretAccessKey", arena),
                           element(part, "SessionToken", arena)};
     struct secret *value = aws_key_join(&key);
-    struct tm utc = {0};
-    bool ok = result->status == 200 && value && key.token.len &&
-              strptime(element(part, "Expiration", arena).ptr, "%Y-%m-%dT%H:%M:%S", &utc);
+    bool ok =
+        result->status == 200 && value && key.token.len &&
+        mint_take_expiry(mint, element(part, "Expiration", arena).ptr, (int64_t)duration_ms(mint));
 
-    if (ok) {
+    if (ok)
         mint->token = arena_copy(arena, secret_reveal(value));
-        mint->expires_ms = (int64_t)timegm(&utc) * 1000;
-    }
     secret_free(value);
     return ok || fail_refused(result->status, element(xml, "Code", arena), err);
 }

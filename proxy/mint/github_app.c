@@ -3,7 +3,6 @@
 #include "vault/jwt.h"
 
 #include <openssl/evp.h>
-#include <time.h>
 
 enum {
     /* GitHub refuses a JWT from the future, or one that ends more than ten minutes ahead. */
@@ -139,17 +138,6 @@ static void add_permissions(const struct app *app, json_t *order)
     json_decref(permissions);
 }
 
-/* A token lasts an hour, so a later date only shows that the clocks differ. */
-static int64_t expiry_of(const struct mint *mint, const char *date)
-{
-    int64_t latest = mint->started_ms + TOKEN_LIFE_MS;
-    struct tm parts = {0};
-    const char *rest = date ? strptime(date, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
-    int64_t stated = rest && *rest == 'Z' ? (int64_t)timegm(&parts) * 1000 : latest;
-
-    return stated < latest ? stated : latest;
-}
-
 bool mint_github_app(struct mint *mint, struct error *err)
 {
     struct app app = {.mint = mint};
@@ -165,7 +153,7 @@ bool mint_github_app(struct mint *mint, struct error *err)
     if (!answer)
         return false;
     mint->token = span_of(value_json_text(answer, "token", &mint->arena));
-    mint->expires_ms = expiry_of(mint, value_json_text(answer, "expires_at", &mint->arena));
+    mint_take_expiry(mint, value_json_text(answer, "expires_at", &mint->arena), TOKEN_LIFE_MS);
     json_decref(answer);
     return true;
 }

@@ -7,6 +7,7 @@
 #include "vault/receipt.h"
 
 #include <sodium.h>
+#include <time.h>
 #include <unistd.h>
 
 struct job {
@@ -45,6 +46,23 @@ bool mint_call_json(struct mint *mint, struct call_request request, unsigned *st
     return answered;
 }
 
+bool mint_take_expiry(struct mint *mint, const char *date, int64_t life_ms)
+{
+    struct tm parts = {0}, zone = {0};
+    const char *rest = date ? strptime(date, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
+
+    mint->expires_ms = mint->started_ms + life_ms;
+    if (!rest)
+        return false;
+    strptime(rest + strspn(rest, ".0123456789"), "%z", &zone); /* without one, it is UTC */
+
+    int64_t stated_ms = ((int64_t)timegm(&parts) - zone.tm_gmtoff) * 1000;
+
+    if (stated_ms < mint->expires_ms)
+        mint->expires_ms = stated_ms;
+    return true;
+}
+
 static bool run_minter(struct mint *mint, struct error *err)
 {
     switch (mint->credential->type) {
@@ -74,10 +92,15 @@ static bool check_token(const struct mint *mint, struct error *err)
            fail(err, "the token that came has expired already; is this machine's clock right?");
 }
 
+bool mint_token(struct mint *mint, struct error *err)
+{
+    return run_minter(mint, err) && check_token(mint, err);
+}
+
 static bool fulfil(struct job *job, struct error *err)
 {
     struct mint *mint = &job->mint;
-    bool minted = run_minter(mint, err) && check_token(mint, err);
+    bool minted = mint_token(mint, err);
 
     if (!minted && !mint->next_value.len)
         return false;

@@ -25,6 +25,9 @@ struct mint {
     struct span next_value; /* if `value` is spent; it is kept even if the minter then fails */
 };
 
+/* Runs the minter of the credential's type, and checks what it got. */
+bool mint_token(struct mint *mint, struct error *err);
+
 bool mint_aws(struct mint *mint, struct error *err);
 bool mint_oauth2(struct mint *mint, struct error *err);
 bool mint_gcp(struct mint *mint, struct error *err);
@@ -37,6 +40,10 @@ bool mint_call(struct mint *mint, struct call_request request, struct call_resul
 /* The same for a JSON answer, which is for the caller to release. It is NULL if it is no JSON. */
 bool mint_call_json(struct mint *mint, struct call_request request, unsigned *status, json_t **json,
                     struct error *err);
+
+/* Sets `expires_ms` to an RFC 3339 date, but to at most `life_ms` ahead: a later one only shows
+ * that the clocks differ. If it is NULL or no date, that most is set, and the result is false. */
+bool mint_take_expiry(struct mint *mint, const char *date, int64_t life_ms);
 
 /* The helper's whole life. */
 bool mint_main(struct error *err);
