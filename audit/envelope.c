@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <time.h>
 
 enum {
     FACILITY_LOG_AUDIT = 13,
@@ -44,14 +43,11 @@ static void add_syslog(const struct envelope *envelope, const struct item *item,
 {
     struct span host = syslog_field(envelope->host, SYSLOG_HOST_MAX);
     struct span id = syslog_field(record_text(item->record, "metadata.event_code"), SYSLOG_ID_MAX);
-    time_t seconds = (time_t)(item->time_ms / 1000);
-    struct tm utc = {0};
-    char when[64], head[512];
+    struct clock_text when = clock_format((int64_t)item->time_ms, "%FT%T");
+    char head[512];
 
-    gmtime_r(&seconds, &utc);
-    strftime(when, sizeof when, "%Y-%m-%dT%H:%M:%S", &utc);
     snprintf(head, sizeof head, "<%u>1 %s.%03uZ %.*s keysluice - %.*s - ",
-             FACILITY_LOG_AUDIT * 8 + item->severity->syslog, when,
+             FACILITY_LOG_AUDIT * 8 + item->severity->syslog, when.text,
              (unsigned)(item->time_ms % 1000), SPAN_ARG(host), SPAN_ARG(id));
     buffer_printf(out, "%zu %s", strlen(head) + item->line.len, head);
     buffer_add(out, item->line);

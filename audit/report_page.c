@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     ROWS_SHOWN = 25,
@@ -101,12 +100,7 @@ static void put_size(struct buffer *out, uint64_t bytes)
 
 static void put_time(struct buffer *out, uint64_t ms)
 {
-    time_t seconds = (time_t)(ms / 1000);
-    struct tm parts;
-    char text[64];
-
-    if (gmtime_r(&seconds, &parts) && strftime(text, sizeof text, "%Y-%m-%d %H:%M:%S", &parts))
-        buffer_add_string(out, text);
+    buffer_add_string(out, clock_format((int64_t)ms, "%F %T").text);
 }
 
 static void put_duration(struct buffer *out, uint64_t seconds)

@@ -1,5 +1,6 @@
 #include "audit/store.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 
 #include <dirent.h>
@@ -8,7 +9,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #define LIVE_DIRECTORY "live"
@@ -72,14 +72,8 @@ int store_publish(const struct store *store, const char *owner, const char *name
 
 void chain_name_for_time(uint64_t ms, char name[CHAIN_NAME_SIZE])
 {
-    time_t seconds = (time_t)(ms / 1000);
-    struct tm utc = {0};
-
-    gmtime_r(&seconds, &utc);
-
-    size_t len = strftime(name, CHAIN_NAME_SIZE, "%Y%m%dT%H%M%S", &utc);
-
-    snprintf(name + len, CHAIN_NAME_SIZE - len, "%03uZ", (unsigned)(ms % 1000));
+    snprintf(name, CHAIN_NAME_SIZE, "%.24s%03uZ", clock_format((int64_t)ms, "%Y%m%dT%H%M%S").text,
+             (unsigned)(ms % 1000));
 }
 
 bool chain_name_is_valid(struct span name)

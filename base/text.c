@@ -122,6 +122,16 @@ void text_percent_decode(struct buffer *out, struct span text)
     }
 }
 
+struct span text_percent_decoded(struct span text, struct arena *arena)
+{
+    struct buffer plain = {0};
+
+    text_percent_decode(&plain, text);
+    text = arena_copy(arena, buffer_span(&plain));
+    buffer_free(&plain);
+    return text;
+}
+
 void text_base64_encode(struct buffer *out, struct span bytes)
 {
     size_t size = sodium_base64_encoded_len(bytes.len, sodium_base64_VARIANT_ORIGINAL);

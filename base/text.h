@@ -1,6 +1,7 @@
 /* base/text.h: text as people write it, and text made safe for where it is shown. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/buffer.h"
 
 /* For a terminal: control characters, invisible and direction-changing ones, and bytes that are
@@ -16,6 +17,7 @@ void text_shell(struct buffer *out, struct span text);
 /* RFC 3986. Encoding spares only unreserved characters; decoding leaves a stray % as it is. */
 void text_percent_encode(struct buffer *out, struct span text);
 void text_percent_decode(struct buffer *out, struct span text);
+struct span text_percent_decoded(struct span text, struct arena *arena); /* always a copy */
 
 /* RFC 4648 section 4. Decoding accepts missing padding, and adds nothing if it fails. */
 void text_base64_encode(struct buffer *out, struct span bytes);

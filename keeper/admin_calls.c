@@ -1,12 +1,12 @@
 #include "keeper/admin_calls.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "keeper/state.h"
 
 #include <event2/buffer.h>
 #include <event2/http.h>
 #include <stdlib.h>
-#include <time.h>
 
 #define NAME_TABLE(name) name##_routes,
 static const struct admin_route *const tables[] = {ADMIN_ROUTE_TABLES(NAME_TABLE)};
@@ -50,13 +50,7 @@ json_t *admin_text(struct span text)
 
 json_t *admin_moment(int64_t wall_ms)
 {
-    time_t seconds = wall_ms / 1000;
-    struct tm parts;
-    char text[32];
-
-    if (!wall_ms || !gmtime_r(&seconds, &parts) || !strftime(text, sizeof text, "%FT%TZ", &parts))
-        return json_null();
-    return json_string(text);
+    return wall_ms ? json_string(clock_format(wall_ms, "%FT%TZ").text) : json_null();
 }
 
 void admin_reply(struct evhttp_request *request, int status, json_t *document)

@@ -19,7 +19,7 @@ struct usage_call {
     struct enquiry enquiry;
     struct evhttp_request *request;
     json_t *(*render)(const struct summary *summary);
-    char *sandbox;
+    struct arena arena;
 };
 
 static void on_done(struct enquiry *enquiry, const char *failure)
@@ -32,7 +32,7 @@ static void on_done(struct enquiry *enquiry, const char *failure)
         admin_reply(open->request, 200, open->render(&enquiry->summary));
     enquiry_end(enquiry);
     link_remove(&open->link);
-    free(open->sandbox);
+    arena_free(&open->arena);
     free(open);
 }
 
@@ -42,21 +42,12 @@ void usage_calls_refuse(struct keeper *keeper)
         on_done(&CONTAINER_OF(link, struct usage_call, link)->enquiry, "keysluice is stopping");
 }
 
-/* For the caller to free; NULL if it was not given. */
-static char *parameter(struct span query, struct span wanted)
+/* NULL if it was not given. */
+static const char *parameter(struct span query, struct span wanted, struct arena *arena)
 {
-    for (struct span pair, name, value; span_next(&query, '&', &pair);) {
-        if (span_cut(pair, '=', &name, &value) && span_eq(name, wanted)) {
-            struct buffer plain = {0};
-
-            text_percent_decode(&plain, value);
-
-            char *text = xstrdup(buffer_string(&plain));
-
-            buffer_free(&plain);
-            return text;
-        }
-    }
+    for (struct span pair, name, value; span_next(&query, '&', &pair);)
+        if (span_cut(pair, '=', &name, &value) && span_eq(name, wanted))
+            return text_percent_decoded(value, arena).ptr;
     return NULL;
 }
 
@@ -73,7 +64,8 @@ static size_t count_open(const struct keeper *keeper)
 static void enquire(const struct admin_call *call, json_t *(*render)(const struct summary *))
 {
     struct keeper *keeper = call->keeper;
-    char *since = parameter(call->query, SPAN("since"));
+    struct arena arena = {0};
+    const char *since = parameter(call->query, SPAN("since"), &arena);
     int64_t now_ms = clock_wall_ms();
     uint64_t since_ms = 0;
     struct error err = {0};
@@ -84,18 +76,17 @@ static void enquire(const struct admin_call *call, json_t *(*render)(const struc
         admin_refuse(call->request, 503, "the ledger is being read %d times already; try again",
                      MAX_OPEN_CALLS);
     } else {
-        struct usage_call *open = xmalloc(sizeof *open);
-        char *sandbox = parameter(call->query, SPAN("sandbox"));
+        struct usage_call *open = xcalloc(1, sizeof *open);
+        const char *sandbox = parameter(call->query, SPAN("sandbox"), &open->arena);
 
-        *open = (struct usage_call){
-            .enquiry = {{.sandbox = sandbox, .now_ms = now_ms}, (int64_t)since_ms, .done = on_done},
-            .request = call->request,
-            .render = render,
-            .sandbox = sandbox};
+        open->enquiry = (struct enquiry){
+            {.sandbox = sandbox, .now_ms = now_ms}, (int64_t)since_ms, .done = on_done};
+        open->request = call->request;
+        open->render = render;
         list_append(&keeper->usage_calls, &open->link);
         enquiry_start(&open->enquiry, keeper->options.events, keeper->context->config);
     }
-    free(since);
+    arena_free(&arena);
 }
 
 static void call_usage(const struct admin_call *call)

@@ -20,16 +20,6 @@ static bool take_scheme(struct span *rest, bool *secure)
     return false;
 }
 
-static struct span decoded(struct span text, struct arena *arena)
-{
-    struct buffer plain = {0};
-
-    text_percent_decode(&plain, text);
-    text = arena_copy(arena, buffer_span(&plain));
-    buffer_free(&plain);
-    return text;
-}
-
 /* The last @ ends the login, so that a password needs no encoding but of its %. */
 static void take_login(struct span *rest, struct arena *arena, struct ledger_place *place)
 {
@@ -42,8 +32,8 @@ static void take_login(struct span *rest, struct arena *arena, struct ledger_pla
         password = user;
         user = SPAN("");
     }
-    place->user = decoded(user, arena);
-    place->password = decoded(password, arena);
+    place->user = text_percent_decoded(user, arena);
+    place->password = text_percent_decoded(password, arena);
     *rest = span_skip(*rest, (size_t)(at - rest->ptr) + 1);
 }
 

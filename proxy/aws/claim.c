@@ -26,17 +26,9 @@ static bool has_name(struct span pair, struct span name)
 /* The first of this name, decoded. */
 static struct span query_value(const struct head *head, struct span name, struct arena *arena)
 {
-    for (struct span rest = query_of(head), pair; span_next(&rest, '&', &pair);) {
-        if (!has_name(pair, name))
-            continue;
-
-        struct buffer plain = {0};
-
-        text_percent_decode(&plain, span_skip(pair, name.len + 1));
-        pair = arena_copy(arena, buffer_span(&plain));
-        buffer_free(&plain);
-        return pair;
-    }
+    for (struct span rest = query_of(head), pair; span_next(&rest, '&', &pair);)
+        if (has_name(pair, name))
+            return text_percent_decoded(span_skip(pair, name.len + 1), arena);
     return (struct span){0};
 }
 

@@ -1,12 +1,12 @@
 #include "proxy/aws/sigv4.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 
 #include <openssl/evp.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     DATE_LEN = 8,
@@ -217,13 +217,12 @@ static void hmac(struct span key, struct span text, unsigned char out[crypto_aut
 void sigv4_start(struct sigv4 *signer, struct span secret, const struct sigv4_scope *scope,
                  int64_t now_ms)
 {
-    time_t seconds = (time_t)(now_ms / 1000);
     struct arena arena = {0};
     struct span key = arena_join(&arena, (struct span[]){SPAN("AWS4"), secret}, 2);
-    struct tm utc;
 
     *signer = (struct sigv4){0};
-    strftime(signer->time, sizeof signer->time, "%Y%m%dT%H%M%SZ", gmtime_r(&seconds, &utc));
+    span_to_string(span_of(clock_format(now_ms, "%Y%m%dT%H%M%SZ").text), signer->time,
+                   sizeof signer->time);
     snprintf(signer->scope, sizeof signer->scope, "%.*s/%s/%s/aws4_request", DATE_LEN, signer->time,
              scope->region, scope->service);
     for (struct span rest = span_of(signer->scope), part; span_next(&rest, '/', &part);) {

@@ -166,13 +166,6 @@ static size_t on_data(void *owner, struct span bytes)
     return bytes.len;
 }
 
-/* The operator named it, so it may be anywhere. */
-static bool admits(void *argument, const struct destination *destination)
-{
-    (void)argument, (void)destination;
-    return true;
-}
-
 static void on_dialled(void *argument, const struct dialled *dialled)
 {
     static const struct conn_handler handler = {.on_data = on_data, .on_failure = on_failure};
@@ -200,7 +193,7 @@ static void get_going(struct valkey_book *book)
         .host = &book->place->host,
         .port = book->place->port,
         .purpose = book->place->secure ? DIAL_HTTPS_1 : DIAL_BYTES,
-        .admits = admits,
+        .admits = dial_admits_any,
         .on_dialled = on_dialled,
         .on_fault = on_fault,
         .argument = book,

@@ -66,12 +66,6 @@ static void on_fault(void *argument, const struct fault *fault)
     conclude(argument, fault->detail ? fault->detail : reason_title(fault->reason));
 }
 
-static bool admits_any(void *argument, const struct destination *destination)
-{
-    (void)argument, (void)destination;
-    return true;
-}
-
 void handover_start(struct handover *handover, struct dialer *dialer, const struct url *url,
                     struct span bytes, uint64_t timeout_ms)
 {
@@ -79,7 +73,7 @@ void handover_start(struct handover *handover, struct dialer *dialer, const stru
         .host = &handover->url.host,
         .port = url->port,
         .purpose = url->secure ? DIAL_HTTPS_1 : DIAL_BYTES,
-        .admits = admits_any,
+        .admits = dial_admits_any,
         .on_dialled = on_dialled,
         .on_fault = on_fault,
         .argument = handover,

@@ -55,14 +55,7 @@ static const struct row {
 
 static struct span decoded(struct span text, struct arena *arena)
 {
-    struct buffer plain = {0};
-
-    if (!span_has(text, '%'))
-        return text;
-    text_percent_decode(&plain, text);
-    text = arena_copy(arena, buffer_span(&plain));
-    buffer_free(&plain);
-    return text;
+    return span_has(text, '%') ? text_percent_decoded(text, arena) : text;
 }
 
 static struct span after(struct span text, struct span mark)

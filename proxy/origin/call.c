@@ -154,12 +154,6 @@ static void on_dial_fault(void *argument, const struct fault *fault)
     on_abort(&call->stream, fault);
 }
 
-static bool admits_any(void *argument, const struct destination *destination)
-{
-    (void)argument, (void)destination;
-    return true;
-}
-
 static void on_deadline(struct timer *timer)
 {
     struct call *call = CONTAINER_OF(timer, struct call, deadline);
@@ -217,7 +211,7 @@ struct call *call_start(struct dialer *dialer, const struct call_request *reques
         .host = &call->url.host,
         .port = call->url.port,
         .purpose = call->url.secure ? DIAL_HTTPS_1 : DIAL_HTTP,
-        .admits = admits_any,
+        .admits = dial_admits_any,
         .on_dialled = on_dialled,
         .on_fault = on_dial_fault,
         .argument = call,

@@ -321,3 +321,9 @@ struct dial *dial_start(struct dialer *dialer, const struct dial_order *order)
     loop_defer(dialer->loop, PHASE_WORK, &dial->task, on_start);
     return dial;
 }
+
+bool dial_admits_any(void *argument, const struct destination *destination)
+{
+    (void)argument, (void)destination;
+    return true;
+}

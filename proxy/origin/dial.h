@@ -54,6 +54,9 @@ struct dial_order {
     void *argument;
 };
 
+/* For a host that the operator named, which may be anywhere. Never for a sandbox's. */
+bool dial_admits_any(void *argument, const struct destination *destination);
+
 struct dial;
 
 struct dial *dial_start(struct dialer *dialer, const struct dial_order *order);
