@@ -23,9 +23,10 @@ libkeysluice_a_SOURCES += \
 	proxy/mask/anchors.c proxy/mask/escapes.c proxy/mask/lane.c proxy/mask/masker.c \
 	proxy/mask/matcher.c proxy/mask/sieve_content.c proxy/mask/sieve_grpc.c \
 	proxy/mask/sieve_watch.c proxy/mask/sieve_websocket.c \
-	proxy/meter/answer.c proxy/meter/meter.c proxy/meter/multipart.c proxy/meter/order.c \
+	proxy/meter/answer.c proxy/meter/counter.c \
+	proxy/meter/meter.c proxy/meter/multipart.c proxy/meter/order.c \
 	proxy/meter/quote.c proxy/meter/reader.c proxy/meter/route.c proxy/meter/skim.c \
-	proxy/meter/socket.c proxy/meter/tab.c proxy/meter/tally.c proxy/meter/turns.c \
+	proxy/meter/socket.c proxy/meter/tab.c proxy/meter/turns.c \
 	proxy/meter/unasked.c proxy/meter/verdict.c \
 	proxy/mint/aws.c proxy/mint/github_app.c proxy/mint/mint.c proxy/mint/oauth2.c \
 	proxy/net/conn.c proxy/net/loop.c proxy/net/race.c proxy/net/resolver.c \

@@ -21,19 +21,19 @@ void answer_free(struct answer *answer)
 static void give_up(struct answer *answer)
 {
     answer->framing = FRAMING_UNREADABLE;
-    tally_add(&answer->tally, NULL);
+    counter_add(&answer->counter, NULL);
 }
 
 static void read_json(struct answer *answer, struct span text)
 {
-    for (const struct report *report; skim_next(&answer->skim, &text, &report);)
-        tally_add(&answer->tally, report);
+    for (const struct usage_report *report; skim_next(&answer->skim, &text, &report);)
+        counter_add(&answer->counter, report);
 }
 
 static void end_json(struct answer *answer)
 {
     if (skim_is_inside(&answer->skim))
-        tally_add(&answer->tally, NULL);
+        counter_add(&answer->counter, NULL);
     skim_reset(&answer->skim);
 }
 
@@ -49,7 +49,7 @@ static void read_line_part(struct answer *answer, struct span part)
     if (answer->other_line)
         return;
     if (!skim_is_inside(&answer->skim) && span_starts(span_trim(part), SPAN("[DONE]")))
-        tally_close(&answer->tally);
+        counter_close(&answer->counter);
     read_json(answer, part);
 }
 
@@ -94,7 +94,7 @@ static void read_aws_event(struct answer *answer, struct span event)
     struct buffer inner = {0};
 
     if (!ends_in_its_crc(event) || json_visit(payload, unwrap, &inner))
-        tally_add(&answer->tally, NULL);
+        counter_add(&answer->counter, NULL);
     else
         read_json(answer, buffer_len(&inner) ? buffer_span(&inner) : payload);
     end_json(answer);
@@ -151,7 +151,7 @@ void answer_begin(struct answer *answer, const struct fields *fields)
 {
     struct codings codings;
 
-    tally_add_fields(&answer->tally, fields);
+    counter_add_fields(&answer->counter, fields);
     if (!codings_of(fields, &codings))
         give_up(answer);
     else if (codings.count)
@@ -182,5 +182,5 @@ void answer_end(struct answer *answer)
     end_json(answer);
     if (buffer_len(&answer->event) || (answer->decoder && !decoder_is_complete(answer->decoder)))
         give_up(answer);
-    tally_close(&answer->tally);
+    counter_close(&answer->counter);
 }

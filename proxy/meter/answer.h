@@ -2,7 +2,7 @@
  *
  * The body's first byte tells JSON from server-sent events and from AWS's binary event stream,
  * since some providers send no Content-Type. Nothing here fails: what cannot be read leaves the
- * tally short. */
+ * counter short. */
 #pragma once
 
 #include "base/buffer.h"
@@ -14,9 +14,9 @@ enum {
     MAX_AWS_EVENT = 1 << 20,
 };
 
-/* Set up `tally`, and zero the rest. */
+/* Set up `counter`, and zero the rest. */
 struct answer {
-    struct tally tally;
+    struct counter counter;
 
     enum {
         FRAMING_UNDECIDED,

@@ -29,7 +29,7 @@ static void note_state(struct reader *reader, enum usage_state state)
 /* Always before the bytes go on, since the client may hang up at any of them. */
 static void note_counts(struct reader *reader)
 {
-    struct usage usage = tally_usage(&reader->answer.tally);
+    struct usage usage = counter_usage(&reader->answer.counter);
 
     tab_note(reader->tab, &usage);
 }
@@ -144,6 +144,7 @@ struct stream *reader_append(struct stream *tail, struct tab *tab, bool no_outpu
 
     reader->filter.release = release;
     reader->tab = tab;
-    reader->answer.tally = (struct tally){.several = tab->order.several, .no_output = no_output};
+    reader->answer.counter =
+        (struct counter){.several = tab->order.several, .no_output = no_output};
     return filter_append(&reader->filter, tail, tab->passage, &client_side, &origin_side);
 }

@@ -9,7 +9,7 @@ enum {
 
 struct object {
     struct json_stream *parser;
-    struct report report;
+    struct usage_report report;
 };
 
 void skim_reset(struct skim *skim)
@@ -27,7 +27,7 @@ static bool begin_object(struct skim *skim, struct span *input)
     if (!input->len)
         return false;
     skim->object = xcalloc(1, sizeof *skim->object);
-    skim->object->parser = json_stream_new(MAX_TOKEN, report_visit, &skim->object->report);
+    skim->object->parser = json_stream_new(MAX_TOKEN, usage_report_visit, &skim->object->report);
     return true;
 }
 
@@ -79,7 +79,7 @@ static size_t run_length(struct skim *skim, struct span input)
     return input.len;
 }
 
-bool skim_next(struct skim *skim, struct span *input, const struct report **report)
+bool skim_next(struct skim *skim, struct span *input, const struct usage_report **report)
 {
     if (!skim->depth && !begin_object(skim, input))
         return false;

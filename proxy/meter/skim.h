@@ -5,7 +5,7 @@
  * and between objects none is held. */
 #pragma once
 
-#include "proxy/meter/tally.h"
+#include "proxy/meter/counter.h"
 
 /* The zero value is ready. */
 struct skim {
@@ -18,7 +18,7 @@ struct skim {
 
 /* Takes bytes off `input`. True at the end of an object: `*report` is then valid until the next
  * call, or NULL if the object was not readable. Call it until it is false. */
-bool skim_next(struct skim *skim, struct span *input, const struct report **report);
+bool skim_next(struct skim *skim, struct span *input, const struct usage_report **report);
 
 static inline bool skim_is_inside(const struct skim *skim)
 {

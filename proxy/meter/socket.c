@@ -226,7 +226,7 @@ static void on_refuse(struct turns *turns, struct span event)
 
 static void on_origin_frame(struct socket *socket, enum ws_event event, struct span payload)
 {
-    const struct report *report;
+    const struct usage_report *report;
 
     if (ws_is_control(&socket->origin.frame))
         return;

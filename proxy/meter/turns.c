@@ -186,7 +186,7 @@ static struct call_turn *first_in_lane(struct turns *turns, const char *lane, un
 
 /* The provider began a response by itself, as it does after `response.steer`. That is judged and
  * counted too, late as it is. */
-static void adopt(struct turns *turns, const struct report *report)
+static void adopt(struct turns *turns, const struct usage_report *report)
 {
     struct route route = {.kind = ROUTE_METERED,
                           .model =
@@ -202,13 +202,13 @@ static void adopt(struct turns *turns, const struct report *report)
     consider(&call->passage);
 }
 
-static void end_with_usage(struct call_turn *call, const struct report *report)
+static void end_with_usage(struct call_turn *call, const struct usage_report *report)
 {
-    struct tally tally = {0};
+    struct counter counter = {0};
 
-    tally_add(&tally, report);
+    counter_add(&counter, report);
 
-    struct usage usage = tally_usage(&tally);
+    struct usage usage = counter_usage(&counter);
 
     tab_note(&call->tab, &usage);
     call->passage.end.status = 200;
@@ -223,7 +223,7 @@ static void end_with_error(struct call_turn *call)
     finish(call, REASON_OK);
 }
 
-void turns_hear(struct turns *turns, const struct report *report, uint64_t size)
+void turns_hear(struct turns *turns, const struct usage_report *report, uint64_t size)
 {
     if (!report)
         return;

@@ -4,8 +4,8 @@
  * request. Calls with the same `stream_id` share a lane, in which they are answered in order. */
 #pragma once
 
+#include "proxy/meter/counter.h"
 #include "proxy/meter/route.h"
-#include "proxy/meter/tally.h"
 #include "proxy/passage.h"
 
 enum {
@@ -39,7 +39,7 @@ struct turns {
 void turns_offer(struct turns *turns, struct span message);
 
 /* An event from the origin, of `size` bytes. NULL if it was not readable. */
-void turns_hear(struct turns *turns, const struct report *report, uint64_t size);
+void turns_hear(struct turns *turns, const struct usage_report *report, uint64_t size);
 
 /* Ends the calls that are open. What they used stays unknown. */
 void turns_close(struct turns *turns);

@@ -94,14 +94,14 @@ static void fuzz_stream(struct span stream, uint8_t seed, size_t limit)
 
 static struct usage usage_of(struct span body, uint8_t seed, bool several)
 {
-    struct answer answer = {.tally.several = several};
+    struct answer answer = {.counter.several = several};
 
     answer_begin(&answer, &(struct fields){0});
     for (struct cutter cut = CUTTER(body, seed); cut_next(&cut);)
         answer_take(&answer, cut.piece);
     answer_end(&answer);
     answer_free(&answer);
-    return tally_usage(&answer.tally);
+    return counter_usage(&answer.counter);
 }
 
 static void fuzz_answer(struct span body, uint8_t seed, bool several)

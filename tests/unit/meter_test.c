@@ -72,7 +72,7 @@ static struct usage usage_of(struct span body, size_t step)
         answer_take(&answer, span_take(span_skip(body, at), step));
     answer_end(&answer);
     answer_free(&answer);
-    return tally_usage(&answer.tally);
+    return counter_usage(&answer.counter);
 }
 
 /* The padding moves each kind of escape and character over the place where strings are cut. */

@@ -1,4 +1,4 @@
-#include "proxy/meter/tally.h"
+#include "proxy/meter/counter.h"
 
 #include "proxy/meter/order.h"
 
@@ -85,7 +85,7 @@ static void add(struct counts *counts, enum count count, uint64_t more)
     put(counts, count, size_min(counts->values[count] + more, USAGE_MAX_TOKENS));
 }
 
-static void end_step(struct report *report)
+static void end_step(struct usage_report *report)
 {
     const uint64_t *step = report->step.values;
 
@@ -99,7 +99,7 @@ static void end_step(struct report *report)
     report->step_is_extra = false;
 }
 
-static bool read_step(struct report *report, const struct json_item *item, size_t depth)
+static bool read_step(struct usage_report *report, const struct json_item *item, size_t depth)
 {
     if (depth == 2 && item->kind == JSON_KIND_CLOSE)
         end_step(report);
@@ -109,7 +109,7 @@ static bool read_step(struct report *report, const struct json_item *item, size_
     return depth != 3 || read_count(&report->step, "", item);
 }
 
-static bool read_usage(struct report *report, const struct json_item *item)
+static bool read_usage(struct usage_report *report, const struct json_item *item)
 {
     size_t depth = item->depth - report->usage_depth;
 
@@ -144,7 +144,7 @@ static enum turn turn_named(struct span type)
     return span_eq(type, SPAN("error")) ? TURN_ERROR : TURN_OTHER;
 }
 
-static void read_string(struct report *report, const struct json_item *item)
+static void read_string(struct usage_report *report, const struct json_item *item)
 {
     static const char *const models[] = {"model", "modelVersion", "message.model", "response.model",
                                          NULL};
@@ -161,7 +161,7 @@ static void read_string(struct report *report, const struct json_item *item)
         span_to_string(item->text, report->model, sizeof report->model);
 }
 
-static void read_object(struct report *report, const struct json_item *item)
+static void read_object(struct usage_report *report, const struct json_item *item)
 {
     static const char *const places[] = {"usage",
                                          "usageMetadata",
@@ -180,9 +180,9 @@ static void read_object(struct report *report, const struct json_item *item)
         json_item_is_at(item, "choices.*") || span_eq(item->key, SPAN("usageMetadata"));
 }
 
-bool report_visit(void *context, const struct json_item *item)
+bool usage_report_visit(void *context, const struct json_item *item)
 {
-    struct report *report = context;
+    struct usage_report *report = context;
 
     if (report->usage_depth)
         return read_usage(report, item);
@@ -199,30 +199,31 @@ bool report_visit(void *context, const struct json_item *item)
 
 /* ---- The answer ---- */
 
-void tally_add(struct tally *tally, const struct report *report)
+void counter_add(struct counter *counter, const struct usage_report *report)
 {
     if (!report) {
-        if (tally->state == TALLY_RUNNING)
-            tally->state = TALLY_PARTIAL;
+        if (counter->state == COUNTER_RUNNING)
+            counter->state = COUNTER_PARTIAL;
         return;
     }
-    tally->finished |= report->finishes && !tally->several;
+    counter->finished |= report->finishes && !counter->several;
     if (report->model[0])
-        memcpy(tally->model, report->model, sizeof tally->model);
+        memcpy(counter->model, report->model, sizeof counter->model);
     if (!report->counts.given)
         return;
     for (enum count count = 0; count < COUNT_KINDS; count++)
         if (has(&report->counts, count))
-            put(&tally->counts, count, report->counts.values[count]);
+            put(&counter->counts, count, report->counts.values[count]);
     if (report->opening || (report->nested && report->turn != TURN_ENDS))
-        tally->state = TALLY_PARTIAL;
+        counter->state = COUNTER_PARTIAL;
     else
-        tally->state = report->has_answers && !tally->finished ? TALLY_RUNNING : TALLY_FINAL;
+        counter->state =
+            report->has_answers && !counter->finished ? COUNTER_RUNNING : COUNTER_FINAL;
 }
 
-void tally_add_fields(struct tally *tally, const struct fields *fields)
+void counter_add_fields(struct counter *counter, const struct fields *fields)
 {
-    struct counts *counts = &tally->counts;
+    struct counts *counts = &counter->counts;
 
     if (!put_text(counts, COUNT_INPUT,
                   fields_value(fields, SPAN("x-amzn-bedrock-input-token-count"))))
@@ -231,15 +232,15 @@ void tally_add_fields(struct tally *tally, const struct fields *fields)
              fields_value(fields, SPAN("x-amzn-bedrock-cache-read-input-token-count")));
     put_text(counts, COUNT_EXTRA_WRITE,
              fields_value(fields, SPAN("x-amzn-bedrock-cache-write-input-token-count")));
-    tally->no_output = !put_text(counts, COUNT_OUTPUT,
-                                 fields_value(fields, SPAN("x-amzn-bedrock-output-token-count")));
-    tally->state = tally->no_output ? TALLY_RUNNING : TALLY_FINAL;
+    counter->no_output = !put_text(counts, COUNT_OUTPUT,
+                                   fields_value(fields, SPAN("x-amzn-bedrock-output-token-count")));
+    counter->state = counter->no_output ? COUNTER_RUNNING : COUNTER_FINAL;
 }
 
-void tally_close(struct tally *tally)
+void counter_close(struct counter *counter)
 {
-    if (tally->state == TALLY_RUNNING)
-        tally->state = TALLY_FINAL;
+    if (counter->state == COUNTER_RUNNING)
+        counter->state = COUNTER_FINAL;
 }
 
 static void add_side_steps(struct usage *usage, const uint64_t *n)
@@ -254,21 +255,21 @@ static void add_side_steps(struct usage *usage, const uint64_t *n)
     usage->output += usage->side.output;
 }
 
-struct usage tally_usage(const struct tally *tally)
+struct usage counter_usage(const struct counter *counter)
 {
-    const struct counts *counts = &tally->counts;
+    const struct counts *counts = &counter->counts;
     const uint64_t *n = counts->values;
     bool has_input = has(counts, COUNT_PROMPT) || has(counts, COUNT_INPUT);
     bool has_total = has(counts, COUNT_TOTAL);
     struct usage usage = {0};
 
-    memcpy(usage.model, tally->model, sizeof usage.model);
-    if (tally->state != TALLY_FINAL ||
-        !(tally->no_output ? has_input || has_total
-                           : has_input && (has(counts, COUNT_OUTPUT) || has_total)))
+    memcpy(usage.model, counter->model, sizeof usage.model);
+    if (counter->state != COUNTER_FINAL ||
+        !(counter->no_output ? has_input || has_total
+                             : has_input && (has(counts, COUNT_OUTPUT) || has_total)))
         return usage;
     usage.state = USAGE_KNOWN;
-    usage.no_output = tally->no_output && !has(counts, COUNT_OUTPUT);
+    usage.no_output = counter->no_output && !has(counts, COUNT_OUTPUT);
     usage.input = has_input ? input_of(counts) : n[COUNT_TOTAL];
     usage.output = n[COUNT_OUTPUT] + n[COUNT_THOUGHTS];
 

@@ -1,4 +1,4 @@
-/* proxy/meter/tally.h: the token counts in the JSON objects of one answer.
+/* proxy/meter/counter.h: the token counts in the JSON objects of one answer.
  *
  * The names of the counts tell whose they are and what they include, so one table serves every
  * provider. A later count replaces an earlier one: all streams report totals. */
@@ -42,12 +42,12 @@ enum turn {
 };
 
 /* One object, which counts only once it has proved whole. Start it zeroed. */
-struct report {
+struct usage_report {
     struct counts counts;
     enum turn turn;
     char model[MODEL_NAME_SIZE], lane[MODEL_NAME_SIZE + 1];
 
-    /* The rest is tally.c's. */
+    /* The rest is counter.c's. */
     bool opening, nested, has_answers, finishes;
     size_t usage_depth;
     char group[32];
@@ -55,32 +55,32 @@ struct report {
     bool step_is_extra;
 };
 
-/* A json_visitor for a `struct report`. It fails on a count that is not one. */
-bool report_visit(void *report, const struct json_item *item);
+/* A json_visitor for a `struct usage_report`. It fails on a count that is not one. */
+bool usage_report_visit(void *report, const struct json_item *item);
 
 /* Set the first two, and zero the rest. */
-struct tally {
+struct counter {
     bool several;   /* the request may have more than one answer */
     bool no_output; /* it makes embeddings */
 
     struct counts counts;
     enum {
-        TALLY_PARTIAL, /* a later report must complete it */
-        TALLY_RUNNING, /* true so far */
-        TALLY_FINAL,
+        COUNTER_PARTIAL, /* a later report must complete it */
+        COUNTER_RUNNING, /* true so far */
+        COUNTER_FINAL,
     } state;
     bool finished;
     char model[MODEL_NAME_SIZE];
 };
 
 /* NULL stands for an object that could not be read. */
-void tally_add(struct tally *tally, const struct report *report);
+void counter_add(struct counter *counter, const struct usage_report *report);
 
 /* Bedrock's InvokeModel gives the counts in the response's head. */
-void tally_add_fields(struct tally *tally, const struct fields *fields);
+void counter_add_fields(struct counter *counter, const struct fields *fields);
 
 /* The answer has ended as it should. */
-void tally_close(struct tally *tally);
+void counter_close(struct counter *counter);
 
 /* USAGE_KNOWN or USAGE_UNKNOWN. */
-struct usage tally_usage(const struct tally *tally);
+struct usage counter_usage(const struct counter *counter);
