@@ -29,6 +29,13 @@ uint64_t record_number(json_t *record, const char *path)
     return number > 0 ? (uint64_t)number : 0;
 }
 
+double record_usd(json_t *record)
+{
+    double usd = json_number_value(record_member(record, "unmapped.usd"));
+
+    return usd > 0 && usd < (double)UINT64_MAX / 1e9 ? usd : 0;
+}
+
 struct span record_sandbox(json_t *record)
 {
     struct span name = record_text(record, "src_endpoint.name");

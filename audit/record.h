@@ -10,6 +10,9 @@ json_t *record_member(json_t *record, const char *path);
 struct span record_text(json_t *record, const char *path);
 uint64_t record_number(json_t *record, const char *path);
 
+/* What it cost. A number that no ledger could hold is taken for 0, so that a sum stays finite. */
+double record_usd(json_t *record);
+
 struct span record_sandbox(json_t *record);
 bool record_is_denial(json_t *record);
 

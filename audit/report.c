@@ -42,7 +42,7 @@ static void note_time(struct sum *sum, uint64_t ms)
 /* `count` of the requests that the record stands for. */
 static void add(struct sum *sum, json_t *record, uint64_t count)
 {
-    json_t *usd = record_member(record, "unmapped.usd");
+    bool is_priced = record_member(record, "unmapped.usd") != NULL;
 
     note_time(sum, record_number(record, "time"));
     *(record_is_denial(record) ? &sum->denied : &sum->allowed) += count;
@@ -52,8 +52,8 @@ static void add(struct sum *sum, json_t *record, uint64_t count)
     sum->bytes_in += record_number(record, "traffic.bytes_in");
     sum->tokens_in += record_number(record, "message_context.prompt_tokens");
     sum->tokens_out += record_number(record, "message_context.completion_tokens");
-    sum->usd += json_number_value(usd);
-    sum->unpriced += !usd && record_member(record, "ai_model") && !record_is_denial(record);
+    sum->usd += record_usd(record);
+    sum->unpriced += !is_priced && record_member(record, "ai_model") && !record_is_denial(record);
 }
 
 /* Each is a multiple of the last, so that slots merge exactly. */
