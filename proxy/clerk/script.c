@@ -6,6 +6,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+enum {
+    SHORTEST_ROW = 16, /* bytes of a reply */
+    LONGEST_LIST = SUMMARY_MAX_BYTES / SHORTEST_ROW,
+};
+
 static const char *const script_lines[] = {
 #include "proxy/clerk/post.inc"
 };
@@ -150,6 +155,32 @@ void script_write_reading(const char *sha, struct stretch stretch, struct buffer
 }
 
 /* ---- Replies ---- */
+
+#if HIREDIS_MAJOR >= 1
+typedef size_t list_length;
+#else
+typedef int list_length;
+#endif
+
+/* hiredis makes room for as many elements as a list claims to have, which may be 16 GiB. */
+static void *on_list(const redisReadTask *task, list_length length)
+{
+    const redisReplyObjectFunctions *usual = task->privdata;
+
+    return length <= LONGEST_LIST ? usual->createArray(task, length) : NULL;
+}
+
+redisReader *script_new_reader(void)
+{
+    static redisReplyObjectFunctions bounded;
+    redisReader *reader = must(redisReaderCreate());
+
+    bounded = *reader->fn;
+    bounded.createArray = on_list;
+    reader->privdata = reader->fn;
+    reader->fn = &bounded;
+    return reader;
+}
 
 static bool is_list(const redisReply *reply, size_t count, int type)
 {

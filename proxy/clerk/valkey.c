@@ -173,7 +173,7 @@ static void on_dialled(void *argument, const struct dialled *dialled)
 
     book->dial = NULL;
     book->conn = dialled->conn;
-    book->reader = must(redisReaderCreate());
+    book->reader = script_new_reader();
     book->unanswered_bytes = 0;
     conn_set_handler(book->conn, &handler, book);
     book->opening = script_write_opening(book->place, conn_output(book->conn));
