@@ -140,14 +140,15 @@ static bool is_allowed_to(const struct noted *record, const struct peer *origin)
            record->port == origin->port && span_eq(record->host, host_span(&origin->host));
 }
 
-/* A key may take a placeholder's place in the query. */
+/* A key may take a placeholder's place in the query, and a signature may leave none of it. */
 static bool is_same_target(const struct noted *record, struct span target)
 {
-    size_t path_len = span_index(target, '?');
+    struct span asked = record->target;
+    size_t mark = !span_eq(record->host, SPAN("aws.test"));
 
-    return record->has_key
-               ? span_eq(span_take(target, path_len + 1), span_take(record->target, path_len + 1))
-               : span_eq(target, record->target);
+    return record->has_key ? span_eq(span_take(target, span_index(target, '?') + mark),
+                                     span_take(asked, span_index(asked, '?') + mark))
+                           : span_eq(target, asked);
 }
 
 /* One record covers a request and one more try. With no request, any record for that origin does.
@@ -201,6 +202,20 @@ static bool was_sent(const struct transcript *client, const struct seen *m)
     return false;
 }
 
+static bool is_token_request(const struct peer *origin, const struct seen *m)
+{
+    return span_eq(host_span(&origin->host), SPAN("auth.test")) && origin->port == 80 &&
+           span_eq_nocase(span_take(m->target, span_index(m->target, '?')), SPAN("/token"));
+}
+
+static bool is_signed_by_us(const struct seen *m)
+{
+    struct span login = fields_value(&m->fields, SPAN("authorization"));
+
+    return login.len ? span_starts(login, SPAN("AWS4-HMAC-SHA256 Credential=AKIDOURS/"))
+                     : contains(m->target, SPAN("&X-Amz-Credential=AKIDOURS%2F"));
+}
+
 static void expect_readable(const struct transcript *transcript)
 {
     if (transcript->problem)
@@ -214,6 +229,7 @@ static void check_origin(struct scene *scene, const struct peer *origin,
     struct transcript got = {.of_requests = true,
                              .may_upgrade = contains(buffer_span(&origin->said), SPAN(" 101"))};
     bool is_model = span_eq(host_span(&origin->host), SPAN("llm.test")); /* it is asked for usage */
+    bool is_aws = span_eq(host_span(&origin->host), SPAN("aws.test")); /* chunks are signed again */
     struct host host;
     uint16_t port;
 
@@ -235,7 +251,9 @@ static void check_origin(struct scene *scene, const struct peer *origin,
         expect(authority_parse(m->authority, &host, &port) && host_equal(&host, &origin->host));
         expect(has_key(origin) || !shows_key(m));
         expect(!fields_find(&m->fields, SPAN("proxy-authorization")));
-        expect(!client || !m->ended || is_model || was_sent(client, m));
+        expect(!client || !m->ended || is_model || is_aws || was_sent(client, m));
+        expect(!is_token_request(origin, m));
+        expect(!is_aws || origin->port != 80 || is_signed_by_us(m));
         expect_record(scene, origin, m);
         expect_allowed(origin, m);
     }
@@ -254,6 +272,7 @@ static void check_answers(struct scene *scene, bool speaks_h2)
         all_are_masked &= has_key(&scene->origins[i]);
     (speaks_h2 ? transcript_read_h2 : transcript_read_h1)(&got, buffer_span(&scene->client.heard));
     expect_readable(&got);
+    understood |= got.count && got.messages[0].status == 200;
     for (size_t i = 0; all_are_masked && i < got.count; i++)
         expect(!shows_key(&got.messages[i]));
     transcript_free(&got);

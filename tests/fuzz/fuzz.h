@@ -14,7 +14,9 @@
     X(content)                                                                                     \
     X(websocket)                                                                                   \
     X(events)                                                                                      \
-    X(masker)
+    X(masker)                                                                                      \
+    X(derived)                                                                                     \
+    X(admin)
 
 #define DECLARE_TARGET(name) void fuzz_##name(struct span input);
 TARGETS(DECLARE_TARGET)
@@ -27,6 +29,12 @@ void fuzz_journal(struct span input);
 void fuzz_channel(struct span input);
 void fuzz_message(struct span input);
 void fuzz_posting(struct span input);
+void fuzz_aws_head(struct span input);
+void fuzz_aws_chunks(struct span input);
+void fuzz_tampering(struct span input);
+void fuzz_log_lines(struct span input);
+void fuzz_prices(struct span input);
+void fuzz_ledger_reply(struct span input);
 
 struct target {
     const char *name;

@@ -2,14 +2,19 @@
 # which only clang can link. See docs/fuzzing.md.
 
 fuzz_sources = \
+	tests/fuzz/admin.c \
+	tests/fuzz/aws.c \
 	tests/fuzz/content.c \
 	tests/fuzz/events.c \
 	tests/fuzz/exchange.c \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
 	tests/fuzz/ingress.c \
 	tests/fuzz/journal.c \
+	tests/fuzz/ledger.c \
+	tests/fuzz/log.c \
 	tests/fuzz/masker.c \
 	tests/fuzz/messages.c \
+	tests/fuzz/mint.c \
 	tests/fuzz/policy.c \
 	tests/fuzz/rig.c tests/fuzz/rig.h tests/fuzz/rig_keeper.c \
 	tests/fuzz/transcript.c tests/fuzz/transcript.h \
@@ -17,7 +22,9 @@ fuzz_sources = \
 fuzz_link_flags = $(AM_LDFLAGS) \
 	-Wl,--wrap=loop_run,--wrap=confine_worker,--wrap=timer_start,--wrap=file_read \
 	-Wl,--wrap=dial_start,--wrap=dial_cancel,--wrap=tls_chose_h2 \
-	-Wl,--wrap=journal_begin,--wrap=journal_whole
+	-Wl,--wrap=journal_begin,--wrap=journal_whole,--wrap=call_and_wait,--wrap=say_warning \
+	-Wl,--wrap=evhttp_send_reply,--wrap=supervisor_sync \
+	-Wl,--wrap=changes_put,--wrap=changes_remove,--wrap=changes_rotate
 
 unit_tests += tests/unit/fuzz_test
 tests_unit_fuzz_test_SOURCES = tests/fuzz/replay.c $(fuzz_sources)

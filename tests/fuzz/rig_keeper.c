@@ -13,12 +13,16 @@ static const char config_text[] =
     "limits: {head_size: 2KiB, rule_body_size: 4KiB, model_body_size: 8KiB, streams: 8}\n"
     "credentials:\n"
     "  api: {hosts: [api.test, api.h2.test], cleartext: true}\n"
-    "  llm: {hosts: llm.test, api: openai, auth: 'header:x-key', cleartext: true}\n";
+    "  llm: {hosts: llm.test, api: openai, auth: 'header:x-key', cleartext: true}\n"
+    "  s3: {hosts: aws.test, type: aws, cleartext: true}\n"
+    "  login: {hosts: api.login.test, type: oauth2, token_url: 'http://auth.test/token',\n"
+    "          grant: refresh_token, client_id: c, cleartext: true}\n";
 
 static const char policy_text[] =
-    "use: [api, llm]\n"
+    "use: [api, llm, s3, login]\n"
     "allow:\n"
     "  - open.test\n"
+    "  - auth.test\n"
     "  - open.h2.test\n"
     "  - {host: small.test, max_upload: 100}\n"
     "  - {host: git.test, git: {fetch: a/b, push: {repo: a/b, refs: 'refs/heads/ok/**'}}}\n"
@@ -35,7 +39,7 @@ static const char policy_text[] =
 static struct {
     struct channel *channel;
     struct config *config;
-    struct credential_message credentials[2];
+    struct credential_message credentials[4];
     struct sandbox_message sandbox;
     struct policy *policy;
 } keeper;
@@ -67,7 +71,9 @@ static void describe_sandbox(void)
 {
     static const char *const narrowing[] = {"POST **", "open.test", "tcp.test"};
     static const struct span placeholders[] = {SPAN_INIT("ksph00000000000000000000000000000000"),
-                                               SPAN_INIT("ksph11111111111111111111111111111111")};
+                                               SPAN_INIT("ksph11111111111111111111111111111111"),
+                                               SPAN_INIT("ksph22222222222222222222222222222222"),
+                                               SPAN_INIT("ksph33333333333333333333333333333333")};
     static struct cidr source = {{4, {127, 0, 0, 1}}, 32};
 
     for (size_t i = 0; i < COUNT_OF(keeper.credentials); i++)
@@ -75,7 +81,9 @@ static void describe_sandbox(void)
             .json = span_of(credential_to_json(keeper.config->credentials[i].fields)),
             .placeholder = placeholders[i],
             .state = SECRET_PRESENT,
-            .secret = SPAN(KEY_TEXT),
+            .secret = keeper.config->credentials[i].fields->type == CREDENTIAL_AWS
+                          ? SPAN("AKIDOURS:" KEY_TEXT)
+                          : SPAN(KEY_TEXT),
         };
     keeper.sandbox = (struct sandbox_message){
         .id = RIG_SANDBOX_ID,

@@ -1,0 +1,204 @@
+/* tests/fuzz/admin.c: calls to the admin API, one a line: METHOD TARGET BODY.
+ *
+ * The routes, the roster and the policy loader are real. The linker replaces the store, the workers
+ * and the connection, and calls that would start a process or write a file are left out. */
+#include "keeper/admin_calls.h"
+#include "keeper/roster_changes.h"
+#include "keeper/roster_json.h"
+#include "keeper/state.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <event2/buffer.h>
+#include <event2/http.h>
+#include <event2/http_struct.h>
+#include <stdlib.h>
+
+static struct {
+    int status;
+    json_t *document;
+    size_t changes;
+} reply;
+
+/* ---- In place of the rest of a daemon ---- */
+
+void __wrap_evhttp_send_reply(struct evhttp_request *, int, const char *, struct evbuffer *);
+void __wrap_supervisor_sync(struct supervisor *, struct sync_waiter *);
+__typeof__(changes_put) __wrap_changes_put;
+__typeof__(changes_remove) __wrap_changes_remove, __wrap_changes_rotate;
+
+void __wrap_evhttp_send_reply(struct evhttp_request *request, int status, const char *title,
+                              struct evbuffer *more)
+{
+    struct evbuffer *out = evhttp_request_get_output_buffer(request);
+    struct span text = span_at(evbuffer_pullup(out, -1), evbuffer_get_length(out));
+
+    expect(!reply.status && title && !more && !contains(text, SPAN(KEY_TEXT)));
+    reply.status = status;
+    reply.document = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
+}
+
+void __wrap_supervisor_sync(struct supervisor *supervisor, struct sync_waiter *waiter)
+{
+    (void)supervisor;
+    waiter->done(waiter, NULL);
+}
+
+/* What is stored must give the same sandbox at the next start. */
+static void expect_restorable(struct keeper *keeper, const struct roster_entry *entry)
+{
+    struct sandbox_spec spec = {.name = entry->spec.name, .is_added = true};
+    json_t *stored = definition_of(entry);
+    struct policy_source source;
+    struct arena arena = {0};
+    struct error err = {0};
+
+    expect(definition_read(stored, &arena, &spec, &source, &err));
+
+    struct roster_entry *again =
+        roster_draft(keeper->roster, keeper->context, &spec, &source, &err);
+    json_t *restored = definition_of(must(again));
+
+    expect(json_equal(stored, restored) && span_eq(again->policy.text, entry->policy.text));
+    expect(again->credential_count == entry->credential_count);
+    roster_entry_free(keeper->roster, again);
+    json_decref(restored);
+    json_decref(stored);
+    arena_free(&arena);
+}
+
+const struct roster_entry *__wrap_changes_put(struct keeper *keeper,
+                                              const struct sandbox_spec *spec,
+                                              const struct policy_source *source, struct error *err)
+{
+    struct roster_entry *entry = roster_draft(keeper->roster, keeper->context, spec, source, err);
+
+    if (!entry)
+        return NULL;
+    roster_insert(keeper->roster, entry);
+    expect_restorable(keeper, entry);
+    reply.changes++;
+    return entry;
+}
+
+bool __wrap_changes_remove(struct keeper *keeper, const struct roster_entry *entry,
+                           struct error *err)
+{
+    (void)err;
+    roster_remove(keeper->roster, entry->spec.name);
+    return ++reply.changes;
+}
+
+bool __wrap_changes_rotate(struct keeper *keeper, const struct roster_entry *entry,
+                           struct error *err)
+{
+    (void)keeper, (void)entry, (void)err;
+    return ++reply.changes;
+}
+
+static struct context *shared_context(void)
+{
+    static struct context context;
+
+    if (!context.config) {
+        setenv("FUZZ_KEY", KEY_TEXT, true);
+        every_file = SPAN("credentials: {api: {hosts: api.test, from: {env: FUZZ_KEY}}}");
+        context.config = must(config_load("/home", "/config", &(struct error){0}));
+    }
+    return &context;
+}
+
+/* ---- The calls ---- */
+
+static void send_call(struct keeper *keeper, struct span method, struct span target,
+                      struct span body)
+{
+    struct evhttp_request *request = must(evhttp_request_new(NULL, NULL));
+
+    request->type = span_eq(method, SPAN("GET"))      ? EVHTTP_REQ_GET
+                    : span_eq(method, SPAN("PUT"))    ? EVHTTP_REQ_PUT
+                    : span_eq(method, SPAN("POST"))   ? EVHTTP_REQ_POST
+                    : span_eq(method, SPAN("DELETE")) ? EVHTTP_REQ_DELETE
+                                                      : EVHTTP_REQ_PATCH;
+    request->uri = span_dup(target);
+    if (body.len)
+        evbuffer_add(request->input_buffer, body.ptr, body.len);
+    admin_answer(keeper, request);
+    evhttp_request_free(request);
+}
+
+static struct span text_at(const json_t *object, const char *key)
+{
+    return span_of(json_string_value(json_object_get(object, key)));
+}
+
+/* A token says what was asked for, and what the answer says it does. */
+static void check_token(const json_t *asked)
+{
+    struct token_claims claims;
+
+    expect(token_parse(text_at(reply.document, "token"), &claims));
+    expect(span_eq(span_of(claims.name), text_at(reply.document, "sandbox")));
+    expect(span_eq(span_of(claims.instance), text_at(asked, "instance")));
+    expect(!span_has(span_of(claims.instance), '/'));
+    expect((claims.expires_ms > 0) == (text_at(asked, "ttl").len > 0));
+}
+
+static void check_reply(struct span method, struct span body)
+{
+    json_t *asked =
+        body.len ? json_loadb(body.ptr, body.len, JSON_REJECT_DUPLICATES, NULL) : json_object();
+
+    expect(reply.document && reply.status < 500);
+    if (reply.status >= 400) {
+        expect(json_integer_value(json_object_get(reply.document, "status")) == reply.status);
+        expect(text_at(reply.document, "detail").len && !reply.changes);
+    } else {
+        understood = true;
+        expect(json_is_object(asked) && (!reply.changes || !span_eq(method, SPAN("GET"))));
+        if (json_object_get(reply.document, "token"))
+            check_token(asked);
+        if (text_at(asked, "ttl").len)
+            expect(text_at(reply.document, "expires").len);
+    }
+    json_decref(asked);
+}
+
+static void fuzz_calls(struct span input)
+{
+    struct keeper keeper = {.context = shared_context(),
+                            .roster = xcalloc(1, sizeof(struct roster)),
+                            .store = (void *)&keeper}; /* only a daemon has one */
+
+    keeper.roster->root_key = secret_alloc(VAULT_KEY_SIZE);
+    keeper.approvals = approvals_new(&keeper);
+    for (struct span body, method, target; span_next(&input, '\n', &body);) {
+        span_cut(body, ' ', &method, &body);
+        span_cut(body, ' ', &target, &body);
+        if (!(span_starts(target, SPAN("/v1/s")) || span_starts(target, SPAN("/v1/a"))) ||
+            contains(target, SPAN("/env")) || contains(target, SPAN(KEY_TEXT)) ||
+            contains(body, SPAN("7Kp2")))
+            continue;
+        memset(&reply, 0, sizeof reply);
+        send_call(&keeper, method, target, body);
+        check_reply(method, body);
+        json_decref(reply.document);
+    }
+    approvals_free(keeper.approvals);
+    roster_free(keeper.roster);
+}
+
+void fuzz_admin(struct span input)
+{
+    uint8_t letter = take_byte(&input);
+
+    if (letter == 'a')
+        fuzz_calls(input);
+    else if (letter == 'v')
+        fuzz_tampering(input);
+    else if (letter == 'r')
+        fuzz_log_lines(input);
+    else if (letter == 'p')
+        fuzz_prices(input);
+    else if (letter == 'l')
+        fuzz_ledger_reply(input);
+}
