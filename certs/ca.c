@@ -79,12 +79,13 @@ static bool describe_constraints(const char *const *domains, size_t count, struc
 
 static X509 *make_root(EVP_PKEY *key, const char *constraints, int64_t now_ms)
 {
-    X509 *root = x509_begin(key, now_ms, now_ms + LIFETIME_MS);
+    X509 *root = x509_begin(now_ms, now_ms + LIFETIME_MS);
     char name[32];
 
     /* Clients look a root up by its name, so no two CAs share one. */
     snprintf(name, sizeof name, "keysluice CA %08x", randombytes_random());
-    if (root && x509_add_subject(root, NID_organizationName, "keysluice") &&
+    if (root && X509_set_pubkey(root, key) &&
+        x509_add_subject(root, NID_organizationName, "keysluice") &&
         x509_add_subject(root, NID_commonName, name) &&
         x509_add_extension(root, root, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
         x509_add_extension(root, root, NID_key_usage, "critical,keyCertSign,cRLSign") &&

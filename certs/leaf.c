@@ -6,8 +6,9 @@
 #define RENEWAL_MS (7 * DAY_MS)
 
 struct leaf_key {
-    EVP_PKEY *key;
     struct secret *der;
+    unsigned char *point;
+    size_t point_len;
 };
 
 struct leaf_key *leaf_key_create(struct error *err)
@@ -15,7 +16,13 @@ struct leaf_key *leaf_key_create(struct error *err)
     struct leaf_key *key = xcalloc(1, sizeof *key);
 
     secret_memory_init();
-    if ((key->key = EVP_EC_gen("P-256")) && (key->der = x509_encode_key(key->key)))
+
+    EVP_PKEY *pair = EVP_EC_gen(SN_X9_62_prime256v1);
+    bool made = pair && (key->der = x509_encode_key(pair)) &&
+                (key->point_len = EVP_PKEY_get1_encoded_public_key(pair, &key->point));
+
+    EVP_PKEY_free(pair);
+    if (made)
         return key;
     x509_fail(err, "cannot make a key for certificates");
     leaf_key_free(key);
@@ -26,14 +33,28 @@ void leaf_key_free(struct leaf_key *key)
 {
     if (!key)
         return;
-    EVP_PKEY_free(key->key);
     secret_free(key->der);
+    OPENSSL_free(key->point);
     free(key);
 }
 
 const struct secret *leaf_key_der(const struct leaf_key *key)
 {
     return key->der;
+}
+
+/* RFC 5480 section 2. In OpenSSL 3.0, X509_set_pubkey sets up an encoder and a decoder each time,
+ * which costs several times as much as the rest of a leaf. */
+static bool add_key(X509 *leaf, const struct leaf_key *key)
+{
+    unsigned char *point = must(OPENSSL_memdup(key->point, key->point_len));
+
+    if (X509_PUBKEY_set0_param(X509_get_X509_PUBKEY(leaf), OBJ_nid2obj(NID_X9_62_id_ecPublicKey),
+                               V_ASN1_OBJECT, OBJ_nid2obj(NID_X9_62_prime256v1), point,
+                               (int)key->point_len))
+        return true;
+    OPENSSL_free(point);
+    return false;
 }
 
 /* A common name holds 64 characters at most. Without one the subject is empty, and then the
@@ -104,9 +125,10 @@ bool leaf_mint(const struct ca *ca, const struct leaf_key *key, const struct hos
     if (ca_health(ca, now_ms, &advice) == CA_EXPIRED)
         return fail(err, "%s", advice.message);
 
-    X509 *leaf = x509_begin(key->key, now_ms, earlier(now_ms + LIFETIME_MS, ca_expires_ms(ca)));
-    bool minted = leaf && complete(leaf, ca, host) ? is_permitted(leaf, ca, host, err)
-                                                   : x509_fail(err, "cannot make a certificate");
+    X509 *leaf = x509_begin(now_ms, earlier(now_ms + LIFETIME_MS, ca_expires_ms(ca)));
+    bool minted = leaf && add_key(leaf, key) && complete(leaf, ca, host)
+                      ? is_permitted(leaf, ca, host, err)
+                      : x509_fail(err, "cannot make a certificate");
 
     if (minted) {
         x509_encode(chain, leaf);

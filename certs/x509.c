@@ -22,7 +22,7 @@ bool x509_fail(struct error *err, const char *what)
     return fail(err, "%s: %s", what, reason ? reason : "OpenSSL gives no reason");
 }
 
-X509 *x509_begin(EVP_PKEY *key, int64_t now_ms, int64_t until_ms)
+X509 *x509_begin(int64_t now_ms, int64_t until_ms)
 {
     X509 *certificate = must(X509_new());
     BIGNUM *serial = must(BN_new());
@@ -31,8 +31,7 @@ X509 *x509_begin(EVP_PKEY *key, int64_t now_ms, int64_t until_ms)
         BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
         BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
         ASN1_TIME_set(X509_getm_notBefore(certificate), (time_t)((now_ms - DAY_MS) / 1000)) &&
-        ASN1_TIME_set(X509_getm_notAfter(certificate), (time_t)(until_ms / 1000)) &&
-        X509_set_pubkey(certificate, key);
+        ASN1_TIME_set(X509_getm_notAfter(certificate), (time_t)(until_ms / 1000));
 
     BN_free(serial);
     if (made)

@@ -12,9 +12,9 @@
 /* For `return x509_fail(err, "cannot ...")`: adds OpenSSL's reason, and clears its errors. */
 bool x509_fail(struct error *err, const char *what);
 
-/* A certificate for `key` with a random serial number, valid from a day before `now_ms`, since a
+/* A certificate with a random serial number and no key, valid from a day before `now_ms`, since a
  * sandbox's clock may be behind. NULL on failure. */
-X509 *x509_begin(EVP_PKEY *key, int64_t now_ms, int64_t until_ms);
+X509 *x509_begin(int64_t now_ms, int64_t until_ms);
 
 bool x509_add_subject(X509 *certificate, int nid, const char *value);
 
