@@ -9,7 +9,6 @@
 #include <stdlib.h>
 
 enum {
-    MAX_HELD = 1024, /* places in the queue, of all sandboxes */
     MAX_TOGETHER = 256,
     MAX_REMEMBERED = 10000,
     ID_BYTES = 5,
@@ -60,6 +59,11 @@ struct approvals *approvals_new(struct keeper *keeper)
     all->keeper = keeper;
     list_init(&all->queue);
     return all;
+}
+
+static const struct limits *limits_of(const struct approvals *all)
+{
+    return &all->keeper->context->config->settings.limits;
 }
 
 static struct approval *approval_at(struct link *link)
@@ -129,14 +133,21 @@ static struct approval *enqueue(struct approvals *all, const struct question *qu
     approval->sandbox_id = question->sandbox_id;
     approval->request = question_summary(question);
     approval->exact = question->exact;
-    approval->shown = question_json(question, approval->id,
-                                    all->keeper->context->config->settings.limits.ask_timeout);
+    approval->shown = question_json(question, approval->id, limits_of(all)->ask_timeout);
     approval->sandbox = json_string_value(json_object_get(approval->shown, "sandbox"));
     list_init(&approval->waiters);
     list_append(&all->queue, &approval->link);
     all->count++;
     give_notice(all, approval);
     return approval;
+}
+
+/* A sandbox gets another place only while it has fewer than are free, so it leaves others room. */
+static bool has_room(const struct approvals *all, size_t of_sandbox)
+{
+    const struct limits *limits = limits_of(all);
+
+    return of_sandbox < limits->asks && all->count + of_sandbox < limits->all_asks;
 }
 
 /* The place of an identical request, or a new one; NULL if there is no room. */
@@ -153,9 +164,7 @@ static struct approval *find_place(struct approvals *all, const struct question 
             return other->waiter_count < MAX_TOGETHER ? other : NULL;
         of_sandbox += other->sandbox_id == question->sandbox_id;
     }
-    if (all->count == MAX_HELD || of_sandbox >= all->keeper->context->config->settings.limits.asks)
-        return NULL;
-    return enqueue(all, question, key);
+    return has_room(all, of_sandbox) ? enqueue(all, question, key) : NULL;
 }
 
 static bool was_approved(const struct approvals *all, uint32_t sandbox_id, const char *key)

@@ -26,6 +26,7 @@ enum limit_unit {
     X(held_size, LIMIT_BYTES, "256MiB", "1KiB", "64GiB")                                           \
     X(ask_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                                \
     X(asks, LIMIT_COUNT, "64", "1", "1024")                                                        \
+    X(all_asks, LIMIT_COUNT, "2048", "1", "16384")                                                 \
     X(half_close_timeout, LIMIT_TIME, "2m", "10ms", "7d")                                          \
     X(token_timeout, LIMIT_TIME, "30s", "10ms", "10m")                                             \
     X(pool_idle_timeout, LIMIT_TIME, "60s", "10ms", "7d")                                          \
@@ -38,6 +39,7 @@ enum limit_unit {
     X(names, LIMIT_COUNT, "8192", "1", "1000000")                                                  \
     X(queries, LIMIT_COUNT, "10000", "1", "1000000")                                               \
     X(leaves, LIMIT_COUNT, "4096", "1", "1000000")                                                 \
+    X(sessions, LIMIT_COUNT, "1024", "1", "1000000")                                               \
     X(ledger_timeout, LIMIT_TIME, "3s", "10ms", "10m")                                             \
     X(budget_wait, LIMIT_TIME, "60s", "0s", "7d")                                                  \
     X(reserve_input, LIMIT_COUNT, "100000", "0", "100000000")                                      \
@@ -80,10 +82,11 @@ struct upstream {
 struct settings {
     struct limits limits;
     struct upstream upstream;
-    struct cidr
-        synthetic_range; /* IPv4, /8 to /24. Like the next, it is the same until a restart */
-    bool best_effort_confinement;
     struct arena arena;
+
+    /* These two stay the same until a restart. */
+    struct cidr synthetic_range; /* IPv4, /8 to /24 */
+    bool best_effort_confinement;
 };
 
 void settings_free(struct settings *settings);

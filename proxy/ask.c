@@ -11,7 +11,7 @@
 enum {
     BODY_PATIENCE_MS = 2000, /* a stream's body may not end until it has a response */
     LOOK_EVERY_MS = 250,
-    MAX_UNHEARD = 1024, /* so that a flood cannot fill the channel to the keeper */
+    MAX_UNHEARD = 2048, /* so that a flood cannot fill the channel to the keeper */
 };
 
 struct ask {
@@ -24,6 +24,12 @@ struct ask {
     uint64_t serial;
     int64_t deadline_ms;
     struct timer timer;
+};
+
+/* It may outlive its ask. */
+struct unheard {
+    uint64_t serial;
+    struct sandbox *sandbox; /* held */
 };
 
 static struct span serial_key(const uint64_t *serial)
@@ -90,6 +96,30 @@ static void on_timer(struct timer *timer)
     }
 }
 
+/* As in the keeper's queue, a sandbox may have as many as it leaves free. */
+static bool channel_has_room(const struct asks *asks, const struct sandbox *sandbox)
+{
+    return asks->unheard.count + sandbox->unheard_count < MAX_UNHEARD;
+}
+
+static void add_unheard(struct asks *asks, const struct ask *ask)
+{
+    struct unheard *unheard = xmalloc(sizeof *unheard);
+
+    *unheard = (struct unheard){ask->serial, sandbox_hold(ask->passage->sandbox)};
+    unheard->sandbox->unheard_count++;
+    table_put(&asks->unheard, serial_key(&unheard->serial), unheard);
+}
+
+static void free_unheard(struct unheard *unheard)
+{
+    if (!unheard)
+        return;
+    unheard->sandbox->unheard_count--;
+    sandbox_release(unheard->sandbox);
+    free(unheard);
+}
+
 static void put_question(struct ask *ask, const struct body *body)
 {
     struct worker *worker = ask->passage->client->worker;
@@ -104,7 +134,7 @@ static void put_question(struct ask *ask, const struct body *body)
     ask->deadline_ms = clock_steady_ms() + (int64_t)timeout_ms;
     table_put(&asks->by_serial, serial_key(&ask->serial), ask);
     timer_start(&ask->timer, size_min(timeout_ms, LOOK_EVERY_MS));
-    asks->unheard++;
+    add_unheard(asks, ask);
     ask_describe(ask->passage, body, &arena, &question);
     send_question(worker->keeper, &question);
     arena_free(&arena);
@@ -126,7 +156,7 @@ void ask_begin(struct passage *passage)
         body = hold_read(passage->hold, worker->settings.limits.rule_body_size);
     if (body.state == BODY_PARTIAL && ask->state == ASK_READING)
         passage->decision.needs = 1;
-    else if (worker->asks.unheard < MAX_UNHEARD)
+    else if (channel_has_room(&worker->asks, passage->sandbox))
         put_question(ask, &body);
     else
         stop(passage, REASON_OVERLOADED, "too many requests want approval at once");
@@ -135,7 +165,8 @@ void ask_begin(struct passage *passage)
 static void obey(struct passage *passage, enum ruling ruling)
 {
     if (ruling == RULING_FULL) {
-        stop(passage, REASON_OVERLOADED, "too many requests wait for approval; see limits.asks");
+        stop(passage, REASON_OVERLOADED,
+             "too many requests wait for approval; see limits.asks and limits.all_asks");
     } else if (ruling == RULING_NO_ASK) {
         stop(passage, REASON_NOT_APPROVED, "it needs approval, and `run` has --no-ask");
     } else if (ruling != RULING_ALLOW) {
@@ -158,8 +189,7 @@ bool asks_receive(struct worker *worker, const struct message *message)
 
     if (!decode_ruling(message, &serial, &ruling))
         return false;
-    if (serial > asks->last_serial - asks->unheard) /* first rulings come in order */
-        asks->unheard--;
+    free_unheard(table_remove(&asks->unheard, serial_key(&serial)));
 
     struct ask *ask =
         ruling == RULING_WAIT ? NULL : table_remove(&asks->by_serial, serial_key(&serial));
@@ -188,4 +218,14 @@ void asks_deny_all(struct worker *worker)
             stop(ask->passage, REASON_NOT_APPROVED,
                  "keysluice reloaded or stopped before an answer");
     free(serials);
+}
+
+void asks_free(struct asks *asks)
+{
+    struct unheard *unheard;
+
+    for (size_t at = 0; (unheard = table_next(&asks->unheard, &at));)
+        free_unheard(unheard);
+    table_free(&asks->unheard);
+    table_free(&asks->by_serial);
 }

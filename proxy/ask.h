@@ -14,7 +14,7 @@ struct worker;
 struct asks {
     struct table by_serial;
     uint64_t last_serial;
-    size_t unheard; /* questions that the keeper has not yet acknowledged */
+    struct table unheard; /* by serial, the questions that the keeper has not yet acknowledged */
 };
 
 /* For a new passage whose verdict is to ask. It sets the decision's `needs` while the body is
@@ -32,3 +32,5 @@ bool asks_receive(struct worker *worker, const struct message *message);
 
 /* At a reload, and at the end. */
 void asks_deny_all(struct worker *worker);
+
+void asks_free(struct asks *asks);

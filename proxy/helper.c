@@ -18,7 +18,7 @@ static bool apply_settings(struct helper *helper, struct span body, struct error
     settings_free(&helper->settings);
     if (!settings_decode(&in, &helper->settings) || !wire_done(&in))
         return fail(err, "%s cannot read its settings", helper->name);
-    tls_configure(&helper->tls, SPAN(""), upstream->ca_pem);
+    tls_configure(&helper->tls, SPAN(""), &helper->settings);
     resolver_release(helper->dialer.resolver);
     helper->dialer.resolver =
         resolver_new(&helper->loop, upstream->resolvers, upstream->resolver_count,

@@ -6,56 +6,94 @@
 #include <stdlib.h>
 
 struct leaf {
-    struct link by_use; /* in no list while it is being asked for */
-    struct link waiting;
-    uint32_t asker;
-    struct link behind; /* that sandbox's waits for other leaves */
+    struct leaves *leaves;
+    size_t holders; /* claims, waits, and the request to the keeper */
+    bool has_arrived;
+    struct link waiting;     /* until then */
+    struct leaf_user *asker; /* the same; NULL if that sandbox has gone */
+    struct buffer der;       /* from then until it is parsed */
     STACK_OF(X509) * chain;
     int64_t received_ms, renew_ms;
     char host[];
 };
 
+/* One sandbox's place for one leaf. */
+struct claim {
+    struct claim_key {
+        struct leaf *leaf;
+        struct leaf_user *user;
+    } key;
+    struct shelf_place place;
+};
+
+/* Whoever holds it keeps it, but the next to want its host gets another. */
+static void retire(struct leaf *leaf)
+{
+    if (table_get(&leaf->leaves->by_host, span_of(leaf->host)) == leaf)
+        table_remove(&leaf->leaves->by_host, span_of(leaf->host));
+}
+
 static void free_leaf(struct leaf *leaf)
 {
     sk_X509_pop_free(leaf->chain, X509_free);
-    link_remove(&leaf->by_use);
+    buffer_free(&leaf->der);
     free(leaf);
 }
 
-static void forget(struct leaves *leaves, struct leaf *leaf)
+static void release(struct leaf *leaf)
 {
-    table_remove(&leaves->by_host, span_of(leaf->host));
+    if (--leaf->holders)
+        return;
+    retire(leaf);
     free_leaf(leaf);
 }
 
-static void keep_at_most(struct leaves *leaves, size_t count)
+/* ---- Claims ---- */
+
+static struct span key_bytes(const struct claim_key *key)
 {
-    while (leaves->by_host.count > count && !list_is_empty(&leaves->by_use))
-        forget(leaves, CONTAINER_OF(list_shift(&leaves->by_use), struct leaf, by_use));
+    return span_at(key, sizeof *key);
 }
 
-void leaves_init(struct leaves *leaves, struct channel *keeper, const struct limits *limits)
+static void on_vacated(struct shelf_place *place)
 {
-    *leaves = (struct leaves){.keeper = keeper, .limits = limits};
-    list_init(&leaves->by_use);
+    struct claim *claim = CONTAINER_OF(place, struct claim, place);
+
+    table_remove(&claim->key.leaf->leaves->claims, key_bytes(&claim->key));
+    release(claim->key.leaf);
+    free(claim);
 }
 
-void leaves_free(struct leaves *leaves)
+static void keep(struct leaf *leaf, struct leaf_user *user)
 {
-    struct leaf *leaf;
+    struct leaves *leaves = leaf->leaves;
+    struct claim_key key = {leaf, user};
+    struct claim *claim = table_get(&leaves->claims, key_bytes(&key));
 
-    for (size_t at = 0; (leaf = table_next(&leaves->by_host, &at));)
-        free_leaf(leaf);
-    table_free(&leaves->by_host);
-    table_free(&leaves->by_asker);
+    if (!claim) {
+        claim = xmalloc(sizeof *claim);
+        *claim = (struct claim){key, {.all = &leaves->shelves, .shelf = &user->shelf}};
+        leaf->holders++;
+        table_put(&leaves->claims, key_bytes(&claim->key), claim);
+    }
+    shelf_use(&claim->place);
 }
 
-void leaves_set_issuer(struct leaves *leaves, uint32_t issuer)
+void leaf_user_init(struct leaf_user *user)
 {
-    if (issuer != leaves->issuer)
-        keep_at_most(leaves, 0);
-    leaves->issuer = issuer;
+    user->minting = NULL;
+    shelf_init(&user->shelf);
+    list_init(&user->behind);
 }
+
+void leaf_user_free(struct leaf_user *user)
+{
+    shelf_clear(&user->shelf);
+    if (user->minting)
+        user->minting->asker = NULL;
+}
+
+/* ---- Waits ---- */
 
 /* After the clock has jumped far back, a leaf would not be valid yet. */
 static bool is_fresh(const struct leaf *leaf)
@@ -65,87 +103,123 @@ static bool is_fresh(const struct leaf *leaf)
     return now >= leaf->received_ms && now < leaf->renew_ms;
 }
 
-static struct span asker_key(const uint32_t *sandbox)
+static struct leaf *ask_keeper(struct leaves *leaves, struct leaf_user *user,
+                               const struct host *host)
 {
-    return span_at(sandbox, sizeof *sandbox);
-}
+    struct leaf *leaf = xcalloc(1, sizeof *leaf + host->len + 1);
 
-static void ask(struct leaves *leaves, struct leaf_wait *wait)
-{
-    struct leaf *leaf = table_get(&leaves->by_asker, asker_key(&wait->sandbox));
-
-    if (leaf) {
-        list_append(&leaf->behind, &wait->link);
-        return;
-    }
-    leaf = xcalloc(1, sizeof *leaf + wait->host->len + 1);
-    memcpy(leaf->host, wait->host->text, wait->host->len);
-    leaf->asker = wait->sandbox;
+    memcpy(leaf->host, host->text, host->len);
+    leaf->leaves = leaves;
+    leaf->holders = 1;
+    leaf->asker = user;
     list_init(&leaf->waiting);
-    list_init(&leaf->behind);
-    list_append(&leaf->waiting, &wait->link);
     table_put(&leaves->by_host, span_of(leaf->host), leaf);
-    table_put(&leaves->by_asker, asker_key(&leaf->asker), leaf);
-    send_leaf_request(leaves->keeper, wait->host);
+    send_leaf_request(leaves->keeper, host);
+    return user->minting = leaf;
 }
 
-void leaves_get(struct leaves *leaves, struct leaf_wait *wait)
+bool leaf_wait_begin(struct leaves *leaves, struct leaf_wait *wait)
 {
     struct leaf *leaf = table_get(&leaves->by_host, host_span(wait->host));
 
-    if (leaf && leaf->chain && is_fresh(leaf)) {
-        list_append(&leaves->by_use, &leaf->by_use);
-        wait->on_leaf(wait, leaf->chain);
-        return;
-    }
-    if (leaf && leaf->chain) {
-        forget(leaves, leaf);
+    if (leaf && leaf->has_arrived && !is_fresh(leaf)) {
+        retire(leaf);
         leaf = NULL;
     }
-    if (leaf)
-        list_append(&leaf->waiting, &wait->link);
-    else
-        ask(leaves, wait);
+    if (!leaf && wait->user->minting) {
+        list_append(&wait->user->behind, &wait->link);
+        return false;
+    }
+    wait->leaf = leaf ? leaf : ask_keeper(leaves, wait->user, wait->host);
+    wait->leaf->holders++;
+    if (!wait->leaf->has_arrived)
+        list_append(&wait->leaf->waiting, &wait->link);
+    return wait->leaf->has_arrived;
 }
 
-/* Up to the first wait that needs a leaf minted, behind which the rest then wait. */
-static void go_on(struct leaves *leaves, uint32_t asker, struct link *behind)
+STACK_OF(X509) * leaf_wait_take(struct leaf_wait *wait)
 {
-    struct leaf *next = NULL;
+    struct leaf *leaf = wait->leaf;
 
-    for (struct link *link; !next && (link = list_shift(behind));) {
-        leaves_get(leaves, CONTAINER_OF(link, struct leaf_wait, link));
-        next = table_get(&leaves->by_asker, asker_key(&asker));
+    if (!leaf->chain) {
+        leaf->chain = tls_parse_chain(buffer_span(&leaf->der));
+        buffer_free(&leaf->der);
     }
-    if (next)
-        list_move(&next->behind, behind);
+    if (leaf->chain)
+        keep(leaf, wait->user);
+    else
+        retire(leaf);
+    return leaf->chain;
+}
+
+void leaf_wait_end(struct leaf_wait *wait)
+{
+    link_remove(&wait->link);
+    if (wait->leaf)
+        release(wait->leaf);
+    wait->leaf = NULL;
+}
+
+/* Up to the first wait that needs a leaf minted, behind which the rest stay. */
+static void go_on(struct leaves *leaves, struct leaf_user *user)
+{
+    user->minting = NULL;
+    for (struct link *link; !user->minting && (link = list_shift(&user->behind));) {
+        struct leaf_wait *wait = CONTAINER_OF(link, struct leaf_wait, link);
+
+        if (leaf_wait_begin(leaves, wait))
+            wait->on_ready(wait);
+    }
+}
+
+/* ---- The whole ---- */
+
+void leaves_init(struct leaves *leaves, struct channel *keeper, const struct limits *limits)
+{
+    *leaves = (struct leaves){.keeper = keeper};
+    shelves_init(&leaves->shelves, &limits->leaves, on_vacated);
+}
+
+void leaves_free(struct leaves *leaves)
+{
+    struct leaf *leaf;
+
+    shelves_clear(&leaves->shelves);
+    for (size_t at = 0; (leaf = table_next(&leaves->by_host, &at));)
+        free_leaf(leaf);
+    table_free(&leaves->by_host);
+    table_free(&leaves->claims);
+}
+
+/* The keeper's messages come in order, so a leaf that is still awaited will be the new issuer's. */
+void leaves_set_issuer(struct leaves *leaves, uint32_t issuer)
+{
+    struct leaf *leaf;
+
+    if (issuer == leaves->issuer)
+        return;
+    leaves->issuer = issuer;
+    for (size_t at = 0; (leaf = table_next(&leaves->by_host, &at));)
+        leaf->renew_ms = 0;
 }
 
 bool leaves_receive(struct leaves *leaves, const struct leaf_message *message)
 {
     struct leaf *leaf = table_get(&leaves->by_host, host_span(&message->host));
 
-    if (!leaf || leaf->chain)
+    if (!leaf || leaf->has_arrived)
         return false;
-
-    uint32_t asker = leaf->asker;
-    struct link behind;
-
-    leaf->chain = tls_parse_chain(message->chain);
+    leaf->has_arrived = true;
+    buffer_add(&leaf->der, message->chain);
     leaf->received_ms = clock_wall_ms();
     leaf->renew_ms = message->renew_ms;
     for (struct link *link; (link = list_shift(&leaf->waiting));) {
         struct leaf_wait *wait = CONTAINER_OF(link, struct leaf_wait, link);
 
-        wait->on_leaf(wait, leaf->chain);
+        wait->on_ready(wait);
     }
-    list_move(&behind, &leaf->behind);
-    table_remove(&leaves->by_asker, asker_key(&asker));
-    if (leaf->chain)
-        list_append(&leaves->by_use, &leaf->by_use);
-    else
-        forget(leaves, leaf);
-    go_on(leaves, asker, &behind);
-    keep_at_most(leaves, leaves->limits->leaves);
+    if (leaf->asker)
+        go_on(leaves, leaf->asker);
+    release(leaf);
     return true;
 }

@@ -18,8 +18,8 @@ libkeysluice_a_SOURCES += \
 	proxy/http/h2_stream.c proxy/http/head.c proxy/http/trace.c proxy/http/websocket.c \
 	proxy/ingress/dns.c proxy/ingress/dns_message.c proxy/ingress/gateway.c \
 	proxy/ingress/hello.c proxy/ingress/listener.c proxy/ingress/names.c \
-	proxy/ingress/program.c proxy/ingress/proxy.c proxy/ingress/socks.c \
-	proxy/ingress/transparent.c proxy/ingress/tunnel.c \
+	proxy/ingress/program.c proxy/ingress/proxy.c proxy/ingress/requests.c \
+	proxy/ingress/socks.c proxy/ingress/transparent.c proxy/ingress/tunnel.c \
 	proxy/mask/anchors.c proxy/mask/escapes.c proxy/mask/lane.c proxy/mask/masker.c \
 	proxy/mask/matcher.c proxy/mask/sieve_content.c proxy/mask/sieve_grpc.c \
 	proxy/mask/sieve_watch.c proxy/mask/sieve_websocket.c \
@@ -30,7 +30,8 @@ libkeysluice_a_SOURCES += \
 	proxy/meter/unasked.c proxy/meter/verdict.c \
 	proxy/mint/aws.c proxy/mint/github_app.c proxy/mint/mint.c proxy/mint/oauth2.c \
 	proxy/net/conn.c proxy/net/loop.c proxy/net/race.c proxy/net/resolver.c \
-	proxy/net/share.c proxy/net/socket.c proxy/net/splice.c proxy/net/tls.c \
+	proxy/net/sessions.c proxy/net/share.c proxy/net/shelf.c proxy/net/socket.c \
+	proxy/net/splice.c proxy/net/tls.c \
 	proxy/origin/call.c proxy/origin/dial.c proxy/origin/fetch.c proxy/origin/pool.c
 
 proxy/clerk/post.inc: $(srcdir)/proxy/clerk/post.lua

@@ -189,6 +189,8 @@ static struct sandbox *add_sandbox(struct sandboxes *all, const struct sandbox_m
     list_init(&sandbox->passages);
     list_init(&sandbox->scouts);
     sandbox->share = share_new();
+    leaf_user_init(&sandbox->leaves);
+    shelf_init(&sandbox->sessions);
     pool_init(&sandbox->pool);
     sandbox->slate =
         (struct slate){.fd = all->has_slates ? all->slates : -1, .sandbox = sandbox->id};
@@ -321,6 +323,8 @@ void sandbox_release(struct sandbox *sandbox)
         return;
     pool_clear(&sandbox->pool);
     share_release(sandbox->share);
+    leaf_user_free(&sandbox->leaves);
+    shelf_clear(&sandbox->sessions);
     slate_free(&sandbox->slate);
     free_grant(&sandbox->grant);
     free(sandbox->name);

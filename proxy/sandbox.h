@@ -4,6 +4,7 @@
 
 #include "keeper/messages.h"
 #include "proxy/ingress/names.h"
+#include "proxy/leaves.h"
 #include "proxy/mask/matcher.h"
 #include "proxy/net/share.h"
 #include "proxy/origin/pool.h"
@@ -40,10 +41,13 @@ struct sandbox {
     bool removed;
 
     struct link clients, passages;
-    size_t client_count, excess_count;    /* the second: those of them that came over the limit */
-    size_t passage_count;                 /* those that have begun */
-    size_t handshake_count, stream_count; /* of its clients, for TLS and HTTP/2 */
+    size_t client_count, excess_count; /* the second: those of them that came over the limit */
+    size_t passage_count;              /* those that have begun */
+    size_t handshake_count;            /* of its clients */
+    size_t unheard_count;              /* see proxy/ask.h */
     struct share *share;
+    struct leaf_user leaves;
+    struct shelf sessions; /* of TLS, with its clients */
     struct pool pool;
     struct link scouts; /* fetches whose dial others may share */
     struct slate slate; /* its rates and its synthetic addresses */

@@ -51,7 +51,7 @@ static bool apply_settings(struct worker *worker, struct message *message, struc
     }
     settings_free(&worker->settings);
     worker->settings = news.settings;
-    tls_configure(&worker->tls, news.leaf_key, upstream->ca_pem);
+    tls_configure(&worker->tls, news.leaf_key, &worker->settings);
     tls_configure_gateway(&worker->tls, news.gateway_chain, news.gateway_key);
     leaves_set_issuer(&worker->leaves, news.ca_serial);
     resolver_release(worker->dialer.resolver);
@@ -252,8 +252,8 @@ static void finish(struct worker *worker)
     share_release(worker->strangers_share);
     recorder_free(&worker->recorder);
     budgets_free(&worker->budgets);
+    asks_free(&worker->asks);
     leaves_free(&worker->leaves);
-    table_free(&worker->asks.by_serial);
     timer_stop(&worker->drain_deadline);
     channel_free(worker->keeper);
     loop_free(&worker->loop);

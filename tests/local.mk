@@ -8,7 +8,7 @@ unit_tests = \
 	tests/unit/meter_test tests/unit/policy_ask_test tests/unit/policy_content_test \
 	tests/unit/policy_decide_test tests/unit/policy_host_test tests/unit/policy_load_test \
 	tests/unit/policy_path_test tests/unit/policy_preset_test tests/unit/programs_test \
-	tests/unit/question_test tests/unit/sieve_test tests/unit/sigv4_test \
+	tests/unit/question_test tests/unit/shelf_test tests/unit/sieve_test tests/unit/sigv4_test \
 	tests/unit/slate_test tests/unit/streaming_test tests/unit/supervisor_test \
 	tests/unit/tally_test tests/unit/vault_test
 

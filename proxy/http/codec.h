@@ -22,7 +22,6 @@ struct server {
 /* Who takes a connection's requests. It must outlive the connection. */
 struct service {
     const struct limits *limits;
-    size_t *stream_count;  /* if set, HTTP/2 adds its streams, answered but unread ones too */
     struct server *server; /* set by the codec, and cleared when it lets go of the connection */
 
     /* Joins `stream` to something, after which the codec sends the head on it. `head` is NULL for
@@ -50,6 +49,10 @@ static inline enum opening opening_of(struct span bytes)
 /* Each takes the connection and closes it in the end. */
 void h1_serve(struct conn *conn, struct service *service);
 void h2_serve(struct conn *conn, struct service *service);
+
+/* Inside `on_request`, for a stream of `h2_serve`: it is one of `share->streams` until its answer
+ * has been read. */
+void h2_count_stream(struct stream *stream, struct share *share);
 
 /* ---- Facing an origin ---- */
 

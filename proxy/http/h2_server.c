@@ -18,6 +18,7 @@ struct h2_server {
 struct h2_request {
     struct h2_stream stream;
     struct head head;
+    struct share *counter; /* held, or NULL */
 };
 
 static struct h2_server *server_of(struct h2_session *session)
@@ -113,9 +114,21 @@ static struct h2_stream *accept_request(struct h2_session *session)
 
     if (server->refusing)
         return NULL;
-    if (server->service->stream_count)
-        ++*server->service->stream_count;
     return h2_stream_new(session, &ops, sizeof(struct h2_request));
+}
+
+void h2_count_stream(struct stream *stream, struct share *share)
+{
+    request_of(h2_stream_of(stream))->counter = share_hold(share);
+    share->streams++;
+}
+
+static void uncount(struct h2_request *request)
+{
+    if (request->counter)
+        request->counter->streams--;
+    share_release(request->counter);
+    request->counter = NULL;
 }
 
 static void introduce(struct h2_stream *stream, const struct head *head)
@@ -185,8 +198,7 @@ static void on_gone(struct h2_stream *stream)
             return;
         count_outcome(server, stream);
     }
-    if (server->service->stream_count)
-        --*server->service->stream_count;
+    uncount(request_of(stream));
     h2_stream_leave(stream);
     stream_close(&stream->stream);
 }

@@ -3,6 +3,7 @@
 #include "proxy/exchange.h"
 #include "proxy/filters/filter.h"
 #include "proxy/filters/key_places.h"
+#include "proxy/ingress/requests.h"
 #include "proxy/worker.h"
 
 #include <stdlib.h>
@@ -112,20 +113,29 @@ static const char *aim(struct head *head, const struct grant *grant, struct span
     return NULL;
 }
 
-static struct fault translate(struct visit *visit)
+static struct fault translate(struct visit *visit, struct stream *stream)
 {
     struct span token = find_token(&visit->head);
-    struct fault fault = {.reason = client_identify(visit->guest, NULL, &token)};
+    enum reason reason = client_identify(visit->guest, NULL, &token);
 
-    if (fault.reason == REASON_UNKNOWN_SANDBOX) {
-        fault.status = 401;
-        fault.detail = "the API key must be a sandbox's token that has neither expired nor been "
-                       "revoked; `keysluice sandbox token` prints one";
-    } else if (fault.reason == REASON_OK) {
-        fault.detail = aim(&visit->head, &visit->guest->sandbox->grant, token);
-        fault.reason = fault.detail ? REASON_CREDENTIAL_NOT_ALLOWED : REASON_OK;
-    }
-    return fault;
+    if (reason == REASON_UNKNOWN_SANDBOX)
+        return (struct fault){
+            .reason = reason,
+            .status = 401,
+            .detail = "the API key must be a sandbox's token that has neither expired nor been "
+                      "revoked; `keysluice sandbox token` prints one"};
+
+    const struct fault *too_many = requests_admit(visit->guest, stream);
+
+    if (reason != REASON_OK)
+        return (struct fault){.reason = reason};
+    if (too_many)
+        return *too_many;
+
+    const char *problem = aim(&visit->head, &visit->guest->sandbox->grant, token);
+
+    return (struct fault){.reason = problem ? REASON_CREDENTIAL_NOT_ALLOWED : REASON_OK,
+                          .detail = problem};
 }
 
 static void on_request_head(struct stream *stream, struct head *head)
@@ -173,7 +183,7 @@ static void on_request(struct service *service, struct stream *stream, const str
     visit->head = head_copy(head, &visit->arena);
     visit->filter.release = release;
 
-    struct fault fault = translate(visit);
+    struct fault fault = translate(visit, stream);
 
     exchange_open(
         visit->guest,
@@ -181,16 +191,9 @@ static void on_request(struct service *service, struct stream *stream, const str
         fault.reason == REASON_OK ? NULL : &fault);
 }
 
-static void serve(struct client *client, bool h2)
-{
-    client->speaks_h2 = h2;
-    client->service.on_request = on_request;
-    (h2 ? h2_serve : h1_serve)(client->conn, &client->service);
-}
-
 static void on_secured(void *client)
 {
-    serve(client, tls_chose_h2(((struct client *)client)->conn));
+    requests_serve(client, tls_chose_h2(((struct client *)client)->conn), on_request);
 }
 
 static size_t on_first_bytes(void *client, struct span bytes)
@@ -198,7 +201,7 @@ static size_t on_first_bytes(void *client, struct span bytes)
     enum opening opening = opening_of(bytes);
 
     if (opening != OPENING_UNCLEAR)
-        serve(client, opening == OPENING_H2);
+        requests_serve(client, opening == OPENING_H2, on_request);
     return 0;
 }
 

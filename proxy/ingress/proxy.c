@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "proxy/exchange.h"
+#include "proxy/ingress/requests.h"
 #include "proxy/ingress/socks.h"
 #include "proxy/ingress/tunnel.h"
 
@@ -60,12 +61,10 @@ static size_t on_first_bytes(void *owner, struct span bytes)
 {
     struct client *client = owner;
 
-    if (bytes.ptr[0] == SOCKS_VERSION) {
+    if (bytes.ptr[0] == SOCKS_VERSION)
         socks_take(client);
-    } else {
-        client->service.on_request = on_request;
-        h1_serve(client->conn, &client->service);
-    }
+    else
+        requests_serve(client, false, on_request);
     return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "proxy/exchange.h"
 #include "proxy/ingress/hello.h"
+#include "proxy/ingress/requests.h"
 #include "proxy/worker.h"
 
 #include <stdlib.h>
@@ -13,6 +14,7 @@ enum {
 
 struct tunnel {
     struct client *client;
+    bool in_handshake; /* from the hello on */
     struct leaf_wait leaf;
     struct host name; /* to answer as */
     struct task release;
@@ -39,9 +41,9 @@ static void on_release(struct task *task)
 /* The connection goes to its next owner. */
 static struct client *leave(struct tunnel *tunnel)
 {
-    if (tunnel->leaf.on_leaf)
+    if (tunnel->in_handshake)
         tunnel->client->sandbox->handshake_count--;
-    link_remove(&tunnel->leaf.link);
+    leaf_wait_end(&tunnel->leaf);
     loop_defer(&tunnel->client->worker->loop, PHASE_FREE, &tunnel->release, on_release);
     return tunnel->client;
 }
@@ -51,36 +53,21 @@ static void refuse(struct tunnel *tunnel, enum reason reason)
     relay_refuse(leave(tunnel), NULL, reason, NULL);
 }
 
-/* After this refusal a connection takes no more streams, so each has one at most over the limit. */
 static void on_request(struct service *service, struct stream *stream, const struct head *head)
 {
-    static const struct fault too_many = {
-        .reason = REASON_OVERLOADED,
-        .detail = "the sandbox has more HTTP/2 streams than limits.open_streams"};
     struct client *client = CONTAINER_OF(service, struct client, service);
-    bool is_over = client->speaks_h2 && *service->stream_count > service->limits->open_streams;
 
     (void)head;
-    exchange_open(client, stream, is_over ? &too_many : NULL);
-}
-
-static void serve(struct tunnel *tunnel, bool h2)
-{
-    struct client *client = leave(tunnel);
-
-    client->speaks_h2 = h2;
-    client->service.on_request = on_request;
-    client->service.stream_count = &client->sandbox->stream_count;
-    (h2 ? h2_serve : h1_serve)(client->conn, &client->service);
+    exchange_open(client, stream, requests_admit(client, stream));
 }
 
 /* ---- TLS ---- */
 
 static void on_secured(void *owner)
 {
-    struct tunnel *tunnel = owner;
+    struct client *client = leave(owner);
 
-    serve(tunnel, tls_chose_h2(tunnel->client->conn));
+    requests_serve(client, tls_chose_h2(client->conn), on_request);
 }
 
 /* The usual cause is a client that does not trust our CA, which its owner needs to see. */
@@ -90,15 +77,15 @@ static void on_handshake_failure(void *owner, const char *cause)
     relay_abandon(leave(owner));
 }
 
-static void on_leaf(struct leaf_wait *wait, STACK_OF(X509) * chain)
+static void answer_hello(struct tunnel *tunnel)
 {
     static const struct conn_handler handshake = {.on_secured = on_secured,
                                                   .on_failure = on_handshake_failure};
-    struct tunnel *tunnel = CONTAINER_OF(wait, struct tunnel, leaf);
     struct client *client = tunnel->client;
+    STACK_OF(X509) *chain = leaf_wait_take(&tunnel->leaf);
 
     if (!chain || !tls_accept(&client->worker->tls, client->conn, chain, &tunnel->name,
-                              client->sandbox->id)) {
+                              &client->sandbox->sessions)) {
         if (reach_of(client) == REACH_DENIED)
             relay_open(leave(tunnel), REACH_TCP, NULL);
         else
@@ -107,6 +94,12 @@ static void on_leaf(struct leaf_wait *wait, STACK_OF(X509) * chain)
     }
     conn_set_handler(client->conn, &handshake, tunnel);
     conn_set_timeout(client->conn, client->service.limits->head_timeout);
+}
+
+/* The hello is offered again, in the sandbox's own slice of the worker's time. */
+static void on_leaf_ready(struct leaf_wait *wait)
+{
+    conn_resume(CONTAINER_OF(wait, struct tunnel, leaf)->client->conn);
 }
 
 static void shake_hands(struct tunnel *tunnel)
@@ -118,10 +111,13 @@ static void shake_hands(struct tunnel *tunnel)
         return;
     }
     client->sandbox->handshake_count++;
+    tunnel->in_handshake = true;
     tunnel->leaf = (struct leaf_wait){
-        .host = &tunnel->name, .sandbox = client->sandbox->id, .on_leaf = on_leaf};
-    conn_pause(client->conn);
-    leaves_get(&client->worker->leaves, &tunnel->leaf);
+        .host = &tunnel->name, .user = &client->sandbox->leaves, .on_ready = on_leaf_ready};
+    if (leaf_wait_begin(&client->worker->leaves, &tunnel->leaf))
+        answer_hello(tunnel);
+    else
+        conn_pause(client->conn);
 }
 
 static void on_hello(struct tunnel *tunnel, bool named)
@@ -180,24 +176,29 @@ static void on_cleartext(struct tunnel *tunnel, struct span bytes)
     else if ((reach == REACH_DENIED || decision.tentative) && client->port && !could_be_http(bytes))
         relay_other_protocol(leave(tunnel));
     else if (opening_of(bytes) != OPENING_UNCLEAR)
-        serve(tunnel, opening_of(bytes) == OPENING_H2);
+        requests_serve(leave(tunnel), opening_of(bytes) == OPENING_H2, on_request);
 }
 
-static size_t on_first_bytes(void *owner, struct span bytes)
+static void on_tls(struct tunnel *tunnel, struct span bytes)
 {
-    struct tunnel *tunnel = owner;
-
-    if (bytes.ptr[0] != TLS_HANDSHAKE_RECORD) {
-        on_cleartext(tunnel, bytes);
-        return 0;
-    }
-
     enum hello hello = hello_read(bytes, &tunnel->name);
 
     if (hello == HELLO_MALFORMED)
         refuse(tunnel, REASON_BAD_REQUEST);
     else if (hello != HELLO_INCOMPLETE)
         on_hello(tunnel, hello == HELLO_NAMED);
+}
+
+static size_t on_first_bytes(void *owner, struct span bytes)
+{
+    struct tunnel *tunnel = owner;
+
+    if (tunnel->in_handshake)
+        answer_hello(tunnel);
+    else if (bytes.ptr[0] == TLS_HANDSHAKE_RECORD)
+        on_tls(tunnel, bytes);
+    else
+        on_cleartext(tunnel, bytes);
     return 0;
 }
 

@@ -10,7 +10,9 @@
 #include "proxy/net/loop.h"
 
 struct share {
-    size_t lookups; /* resolver.c's: they may outlive their sandbox, as this does */
+    /* These may outlive their sandbox, as this does. */
+    size_t lookups; /* resolver.c's */
+    size_t streams; /* h2_server.c's */
 
     /* The rest is share.c's. */
     struct link line;    /* of tasks */

@@ -2,27 +2,26 @@
 
 #include "base/secret.h"
 #include "certs/roots.h"
+#include "certs/x509.h"
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <sodium.h>
 
-enum {
-    CLIENT_SESSIONS = 1024, /* past this, the oldest cannot be resumed */
-};
-
 /* In ALPN's wire form, the preferred first. */
 static const struct span both_protocols = SPAN_INIT("\x02h2\x08http/1.1");
 static const struct span http1_protocol = SPAN_INIT("\x08http/1.1");
 
-void tls_configure(struct tls *tls, struct span leaf_key, struct span extra_roots)
+void tls_configure(struct tls *tls, struct span leaf_key, const struct settings *settings)
 {
     if (!tls->method) {
         tls->method = conn_tls_method_new();
         tls->leaf_key = secret_new(leaf_key);
+        sessions_init(&tls->sessions, &settings->limits.sessions);
+        shelf_init(&tls->gateway_sessions);
     }
     buffer_clear(&tls->extra_roots);
-    buffer_add(&tls->extra_roots, extra_roots);
+    buffer_add(&tls->extra_roots, settings->upstream.ca_pem);
     SSL_CTX_free(tls->to_origins);
     tls->to_origins = NULL;
 }
@@ -32,15 +31,13 @@ STACK_OF(X509) * tls_parse_chain(struct span der)
     STACK_OF(X509) *chain = der.len ? must(sk_X509_new_null()) : NULL;
 
     while (der.len) {
-        const unsigned char *at = (const unsigned char *)der.ptr;
-        X509 *certificate = d2i_X509(NULL, &at, (long)der.len);
+        X509 *certificate = x509_decode(&der);
 
         if (!certificate || !sk_X509_push(chain, certificate)) {
             X509_free(certificate);
             sk_X509_pop_free(chain, X509_free);
             return NULL;
         }
-        der = span_skip(der, (size_t)((const char *)at - der.ptr));
     }
     return chain;
 }
@@ -58,6 +55,8 @@ void tls_configure_gateway(struct tls *tls, struct span chain, struct span key)
 void tls_free(struct tls *tls)
 {
     tls_configure_gateway(tls, SPAN(""), SPAN(""));
+    if (tls->method)
+        sessions_free(&tls->sessions);
     SSL_CTX_free(tls->to_clients);
     SSL_CTX_free(tls->to_origins);
     EVP_PKEY_free(tls->key);
@@ -117,12 +116,8 @@ static SSL_CTX *client_context(struct tls *tls)
         tls->to_clients = new_context(TLS_server_method(), "ECDHE+AESGCM:ECDHE+CHACHA20");
         SSL_CTX_set_options(tls->to_clients,
                             SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
-        /* A ticket that only names a kept session is much cheaper to make than a sealed one. */
-        SSL_CTX_set_options(tls->to_clients, SSL_OP_NO_TICKET);
-        SSL_CTX_set_session_cache_mode(tls->to_clients, SSL_SESS_CACHE_SERVER);
-        SSL_CTX_sess_set_cache_size(tls->to_clients, CLIENT_SESSIONS);
+        sessions_serve(&tls->sessions, tls->to_clients);
         offer_cheap_groups(tls->to_clients);
-        SSL_CTX_set_num_tickets(tls->to_clients, 1);
         SSL_CTX_set_alpn_select_cb(tls->to_clients, choose_protocol, NULL);
     }
     return tls->to_clients;
@@ -140,11 +135,14 @@ static bool start(struct tls *tls, struct conn *conn, SSL *ssl, bool ready)
 }
 
 static bool accept_as(struct tls *tls, struct conn *conn, SSL *ssl, STACK_OF(X509) * chain,
-                      EVP_PKEY *key, struct span binding)
+                      EVP_PKEY *key, struct span name, struct shelf *sessions)
 {
-    bool ready = chain && key &&
-                 SSL_set_session_id_context(ssl, (const unsigned char *)binding.ptr,
-                                            (unsigned)binding.len) &&
+    unsigned char binding[SSL_MAX_SID_CTX_LENGTH];
+
+    crypto_generichash(binding, sizeof binding, (const unsigned char *)name.ptr, name.len, NULL, 0);
+
+    bool ready = chain && key && sessions_assign(ssl, sessions) &&
+                 SSL_set_session_id_context(ssl, binding, sizeof binding) &&
                  SSL_use_cert_and_key(ssl, sk_X509_value(chain, 0), key, NULL, 1);
 
     for (int i = 1; ready && i < sk_X509_num(chain); i++)
@@ -154,21 +152,17 @@ static bool accept_as(struct tls *tls, struct conn *conn, SSL *ssl, STACK_OF(X50
 }
 
 bool tls_accept(struct tls *tls, struct conn *conn, STACK_OF(X509) * chain, const struct host *host,
-                uint32_t sandbox)
+                struct shelf *sessions)
 {
-    SSL *ssl = must(SSL_new(client_context(tls)));
-    unsigned char binding[SSL_MAX_SID_CTX_LENGTH];
+    SSL *ssl = must(SSL_new(client_context(tls))); /* which also reads the key */
 
-    memcpy(binding, &sandbox, sizeof sandbox);
-    crypto_generichash(binding + sizeof sandbox, sizeof binding - sizeof sandbox,
-                       (const unsigned char *)host->text, host->len, NULL, 0);
-    return accept_as(tls, conn, ssl, chain, tls->key, span_at(binding, sizeof binding));
+    return accept_as(tls, conn, ssl, chain, tls->key, host_span(host), sessions);
 }
 
 bool tls_accept_as_gateway(struct tls *tls, struct conn *conn)
 {
     return accept_as(tls, conn, must(SSL_new(client_context(tls))), tls->gateway_chain,
-                     tls->gateway_key, SPAN("gateway"));
+                     tls->gateway_key, SPAN("gateway"), &tls->gateway_sessions);
 }
 
 static SSL_CTX *origin_context(struct tls *tls)

@@ -5,8 +5,9 @@
 #pragma once
 
 #include "base/error.h"
-#include "policy/host.h"
+#include "keeper/settings.h"
 #include "proxy/net/conn.h"
+#include "proxy/net/sessions.h"
 
 /* The zero value needs `tls_configure`. */
 struct tls {
@@ -17,10 +18,12 @@ struct tls {
     EVP_PKEY *key;
     STACK_OF(X509) * gateway_chain;
     EVP_PKEY *gateway_key;
+    struct sessions sessions;
+    struct shelf gateway_sessions; /* a handshake there comes before any token */
 };
 
-/* Open connections keep what they have. */
-void tls_configure(struct tls *tls, struct span leaf_key, struct span extra_roots);
+/* Open connections keep what they have. `settings` must stay where it is. */
+void tls_configure(struct tls *tls, struct span leaf_key, const struct settings *settings);
 void tls_configure_gateway(struct tls *tls, struct span chain, struct span key);
 void tls_free(struct tls *tls);
 
@@ -31,9 +34,9 @@ STACK_OF(X509) * tls_parse_chain(struct span der);
 bool tls_accept_as_gateway(struct tls *tls, struct conn *conn);
 
 /* Starts the handshake as `host`, whose `chain` has the leaf first. A session resumes only for the
- * same host and sandbox. */
+ * same host, and from `sessions`: the sandbox's shelf, which must outlive the connection. */
 bool tls_accept(struct tls *tls, struct conn *conn, STACK_OF(X509) * chain, const struct host *host,
-                uint32_t sandbox);
+                struct shelf *sessions);
 
 /* Starts a handshake that fails unless the origin proves to be `host`. `session` may be NULL. */
 bool tls_connect(struct tls *tls, struct conn *conn, const struct host *host, bool offer_h2,

@@ -15,10 +15,11 @@ from pathlib import Path
 import pytest
 from hyperframe import frame
 
-from support import assert_refusal, frames, wait_for
+from support import KEY, assert_refusal, frames, wait_for
 from support.isolation import RESOLVER_IP
 from support.libssl import TLS_1_2, TLS_1_3, RawTls
 from support.message import chunk
+from support.wire import Wire
 
 HOST = "docs.example.test"
 URL = f"https://{HOST}/"
@@ -130,6 +131,26 @@ def test_streams_count_over_all_connections_until_their_answers_are_read(pair):
     assert [connection.get("/").body for _ in range(7)] == ["ok"] * 7
 
 
+def test_streams_at_the_gateway_count_too(pair, home):
+    home.secret("models", KEY, host=HOST, api="openai")
+    home.configure(listen={"proxy": "127.0.0.1:3128", "gateway": "127.0.0.1:8080"})
+    one, _ = pair({"use": "models"}, open_streams=2)
+    peer = frames.Peer(Wire.dial(("127.0.0.1", 8080)), "gateway.test", window=0)
+    tokens = {name: home.run("sandbox", "token", name).stdout.strip() for name in ("one", "two")}
+
+    def status(name):
+        number = peer.request("/models/", fields=[("x-api-key", tokens[name])])
+        peer.until(lambda: peer.streams[number].blocks)
+        return peer.streams[number].head[":status"]
+
+    assert [status(name) for name in ("one", "one", "one", "two")] == ["200", "200", "503", "200"]
+    one.protocol = "h2"
+    assert_over(one.get(URL), "open_streams")
+    for number in 1, 3, 5:
+        peer.reset(number, 8)
+    assert status("one") == "200"
+
+
 def test_lookups_count_even_when_their_clients_have_left(pair, home):
     with socket.socket(type=socket.SOCK_DGRAM) as silent:
         silent.settimeout(20)
@@ -169,6 +190,20 @@ def test_approvals(pair, home):
     assert_over(one.request("PUT", f"{URL}more"), "asks")
 
 
+def test_sandbox_leaves_room_in_the_queue_of_approvals(pair, home):
+    one, two = pair(all_asks=4)
+
+    def ask(client, path):
+        client.connect(URL).send("PUT", path)
+        wait_for(lambda: path in home.run("approve", "--json").stdout, "the question")
+
+    ask(one, "/first")
+    ask(one, "/second")
+
+    assert_over(one.request("PUT", f"{URL}third"), "all_asks")
+    ask(two, "/neighbours")
+
+
 def test_idle_origin_connections(pair, origin):
     one, two = pair(pool_size=1)
 
@@ -185,6 +220,38 @@ def test_leaves_are_forgotten_and_never_refused(pair):
                                  for name in "abacb")
 
     assert a == a_again and b["serialNumber"] != b_again["serialNumber"]
+
+
+def test_flood_of_names_costs_a_neighbour_no_leaf(pair):
+    one, two = pair(leaves=4)
+
+    def serial(client, name):
+        return client.connect(f"https://{name}.example.test").wire.tls.getpeercert()["serialNumber"]
+
+    quiet, *flood = serial(two, "quiet"), *(serial(one, name) for name in "abcdef")
+
+    assert serial(two, "quiet") == quiet
+    assert serial(one, "a") != flood[0]
+
+
+@pytest.mark.parametrize("version", ["TLSv1_2", "TLSv1_3"])
+def test_flood_of_handshakes_costs_a_neighbour_no_session(pair, version):
+    one, two = pair(sessions=4)
+    context = one.tls_context()
+    context.maximum_version = ssl.TLSVersion[version]
+
+    def visit(client, session=None):
+        plain = client.tunnel(HOST, 443).socket.dup()
+        with context.wrap_socket(plain, server_hostname=HOST, session=session) as tls:
+            tls.sendall(f"GET / HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n\r\n".encode())
+            while tls.recv(4096):
+                pass
+            return tls.session, tls.session_reused
+
+    quiet, *flood = (visit(client)[0] for client in [two] + [one] * 6)
+
+    assert [visit(one, flood[-1])[1], visit(one, flood[0])[1]] == [True, False]
+    assert [visit(one, quiet)[1], visit(two, quiet)[1]] == [False, True]
 
 
 def test_output_that_one_call_reserves(pair, origin, home):

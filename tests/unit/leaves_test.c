@@ -23,8 +23,7 @@ struct pair {
     unsigned minted;
 
     struct leaves leaves;
-    struct leaf_wait wait;
-    bool answered, valid;
+    struct leaf_user user;
 };
 
 static bool on_request(void *argument, struct message *message, struct error *err)
@@ -53,12 +52,29 @@ static bool on_reply(void *argument, struct message *message, struct error *err)
     return true;
 }
 
-static void on_leaf(struct leaf_wait *wait, STACK_OF(X509) * chain)
+static void note_ready(struct leaf_wait *wait)
 {
-    struct pair *pair = CONTAINER_OF(wait, struct pair, wait);
+    wait->on_ready = NULL;
+}
 
-    pair->answered = true;
-    pair->valid = X509_cmp_current_time(X509_get0_notAfter(sk_X509_value(chain, 0))) > 0;
+static void begin(struct pair *pair, struct leaf_wait *wait, const struct host *host,
+                  struct leaf_user *user)
+{
+    *wait = (struct leaf_wait){.host = host, .user = user, .on_ready = note_ready};
+    if (leaf_wait_begin(&pair->leaves, wait))
+        note_ready(wait);
+}
+
+static void expect_leaf(struct pair *pair, struct leaf_wait *wait)
+{
+    while (wait->on_ready)
+        assert_int_equal(event_base_loop(pair->events, EVLOOP_ONCE), 0);
+
+    X509 *leaf = sk_X509_value(leaf_wait_take(wait), 0);
+
+    assert_int_equal(X509_check_host(leaf, wait->host->text, 0, 0, NULL), 1);
+    assert_true(X509_cmp_current_time(X509_get0_notAfter(leaf)) > 0);
+    leaf_wait_end(wait);
 }
 
 static void connect_ends(struct pair *pair)
@@ -78,14 +94,11 @@ static void connect_ends(struct pair *pair)
 static unsigned handshake(struct pair *pair)
 {
     struct host host;
+    struct leaf_wait wait;
 
     assert_true(host_parse(SPAN("a.test"), &host));
-    pair->answered = false;
-    pair->wait.host = &host;
-    leaves_get(&pair->leaves, &pair->wait);
-    while (!pair->answered)
-        assert_int_equal(event_base_loop(pair->events, EVLOOP_ONCE), 0);
-    assert_true(pair->valid);
+    begin(pair, &wait, &host, &pair->user);
+    expect_leaf(pair, &wait);
     return pair->minted;
 }
 
@@ -94,14 +107,15 @@ static void open_pair(struct pair *pair, const struct limits *limits)
     struct error err = {0};
 
     *pair = (struct pair){.ca = ca_create(NULL, 0, clock_wall_ms() - 30 * day_ms, &err),
-                          .key = leaf_key_create(&err),
-                          .wait.on_leaf = on_leaf};
+                          .key = leaf_key_create(&err)};
     connect_ends(pair);
     leaves_init(&pair->leaves, pair->worker, limits);
+    leaf_user_init(&pair->user);
 }
 
 static void close_pair(struct pair *pair)
 {
+    leaf_user_free(&pair->user);
     leaves_free(&pair->leaves);
     channel_free(pair->worker);
     channel_free(pair->keeper);
@@ -126,35 +140,56 @@ static void a_leaf_is_minted_again_before_it_expires(void **state)
     close_pair(&pair);
 }
 
-static void note_answer(struct leaf_wait *wait, STACK_OF(X509) * chain)
-{
-    assert_int_equal(X509_check_host(sk_X509_value(chain, 0), wait->host->text, 0, 0, NULL), 1);
-    wait->on_leaf = NULL;
-}
-
 static void new_names_hold_up_only_their_own_sandbox(void **state)
 {
     static const char *const names[] = {"b.test", "c.test", "d.test", "a.test", "c.test"};
     struct limits limits = {.leaves = 8};
     struct host hosts[COUNT_OF(names)];
     struct leaf_wait waits[COUNT_OF(names)];
+    struct leaf_user busy;
     struct pair pair;
 
     (void)state;
     open_pair(&pair, &limits);
+    leaf_user_init(&busy);
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         assert_true(host_parse(span_of(names[i]), &hosts[i]));
-        waits[i] = (struct leaf_wait){.host = &hosts[i], .sandbox = 7, .on_leaf = note_answer};
-        leaves_get(&pair.leaves, &waits[i]);
+        begin(&pair, &waits[i], &hosts[i], &busy);
     }
-    link_remove(&waits[2].link);
+    leaf_wait_end(&waits[2]);
 
     assert_in_range(handshake(&pair), 2, 3);
-    assert_non_null(waits[4].on_leaf);
-    while (waits[4].on_leaf)
-        assert_int_equal(event_base_loop(pair.events, EVLOOP_ONCE), 0);
-    assert_true(!waits[0].on_leaf && !waits[1].on_leaf && waits[2].on_leaf && !waits[3].on_leaf);
+    assert_non_null(waits[4].on_ready);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (i != 2)
+            expect_leaf(&pair, &waits[i]);
+    assert_non_null(waits[2].on_ready);
     assert_int_equal(pair.minted, 3);
+    leaf_user_free(&busy);
+    close_pair(&pair);
+}
+
+static void a_leaf_outlives_the_sandbox_that_asked_for_it(void **state)
+{
+    struct limits limits = {.leaves = 8};
+    struct leaf_user *brief = xmalloc(sizeof *brief);
+    struct leaf_wait first, second;
+    struct host host;
+    struct pair pair;
+
+    (void)state;
+    open_pair(&pair, &limits);
+    leaf_user_init(brief);
+    assert_true(host_parse(SPAN("a.test"), &host));
+    begin(&pair, &first, &host, brief);
+    begin(&pair, &second, &host, &pair.user);
+
+    leaf_wait_end(&first);
+    leaf_user_free(brief);
+    free(brief);
+
+    expect_leaf(&pair, &second);
+    assert_int_equal(handshake(&pair), 1);
     close_pair(&pair);
 }
 
@@ -163,6 +198,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_leaf_is_minted_again_before_it_expires),
         cmocka_unit_test(new_names_hold_up_only_their_own_sandbox),
+        cmocka_unit_test(a_leaf_outlives_the_sandbox_that_asked_for_it),
     };
 
     return sodium_init() < 0 || cmocka_run_group_tests(tests, NULL, NULL);
