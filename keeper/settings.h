@@ -39,6 +39,7 @@ enum limit_unit {
     X(names, LIMIT_COUNT, "8192", "1", "1000000")                                                  \
     X(queries, LIMIT_COUNT, "10000", "1", "1000000")                                               \
     X(leaves, LIMIT_COUNT, "4096", "1", "1000000")                                                 \
+    X(mints, LIMIT_COUNT, "256", "1", "1000000")                                                   \
     X(sessions, LIMIT_COUNT, "1024", "1", "1000000")                                               \
     X(ledger_timeout, LIMIT_TIME, "3s", "10ms", "10m")                                             \
     X(budget_wait, LIMIT_TIME, "60s", "0s", "7d")                                                  \

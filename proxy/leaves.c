@@ -5,6 +5,10 @@
 
 #include <stdlib.h>
 
+enum {
+    SECOND_US = 1000000,
+};
+
 struct leaf {
     struct leaves *leaves;
     size_t holders; /* claims, waits, and the request to the keeper */
@@ -81,7 +85,7 @@ static void keep(struct leaf *leaf, struct leaf_user *user)
 
 void leaf_user_init(struct leaf_user *user)
 {
-    user->minting = NULL;
+    *user = (struct leaf_user){0};
     shelf_init(&user->shelf);
     list_init(&user->behind);
 }
@@ -91,6 +95,8 @@ void leaf_user_free(struct leaf_user *user)
     shelf_clear(&user->shelf);
     if (user->minting)
         user->minting->asker = NULL;
+    if (user->resting_in)
+        timer_stop(&user->rest);
 }
 
 /* ---- Waits ---- */
@@ -126,7 +132,7 @@ bool leaf_wait_begin(struct leaves *leaves, struct leaf_wait *wait)
         retire(leaf);
         leaf = NULL;
     }
-    if (!leaf && wait->user->minting) {
+    if (!leaf && (wait->user->minting || wait->user->resting_in)) {
         list_append(&wait->user->behind, &wait->link);
         return false;
     }
@@ -163,7 +169,7 @@ void leaf_wait_end(struct leaf_wait *wait)
 /* Up to the first wait that needs a leaf minted, behind which the rest stay. */
 static void go_on(struct leaves *leaves, struct leaf_user *user)
 {
-    user->minting = NULL;
+    user->resting_in = NULL;
     for (struct link *link; !user->minting && (link = list_shift(&user->behind));) {
         struct leaf_wait *wait = CONTAINER_OF(link, struct leaf_wait, link);
 
@@ -172,11 +178,39 @@ static void go_on(struct leaves *leaves, struct leaf_user *user)
     }
 }
 
+static void on_rested(struct timer *timer)
+{
+    struct leaf_user *user = CONTAINER_OF(timer, struct leaf_user, rest);
+
+    go_on(user->resting_in, user);
+}
+
+/* The keeper's time is in no sandbox's slice, so it is rationed here. A second's worth of mints may
+ * come at once, for a page or an install that needs many hosts. */
+static void pay_for_mint(struct leaves *leaves, struct leaf_user *user)
+{
+    int64_t now_us = clock_steady_ms() * 1000, cost_us = SECOND_US / (int64_t)leaves->limits->mints;
+
+    user->minting = NULL;
+    user->paid_until_us = (user->paid_until_us > now_us ? user->paid_until_us : now_us) + cost_us;
+
+    int64_t rest_ms = (user->paid_until_us + cost_us - SECOND_US - now_us) / 1000;
+
+    if (rest_ms <= 0) {
+        go_on(leaves, user);
+        return;
+    }
+    user->resting_in = leaves;
+    timer_init(&user->rest, leaves->loop, on_rested);
+    timer_start(&user->rest, (uint64_t)rest_ms);
+}
+
 /* ---- The whole ---- */
 
-void leaves_init(struct leaves *leaves, struct channel *keeper, const struct limits *limits)
+void leaves_init(struct leaves *leaves, struct loop *loop, struct channel *keeper,
+                 const struct limits *limits)
 {
-    *leaves = (struct leaves){.keeper = keeper};
+    *leaves = (struct leaves){.loop = loop, .keeper = keeper, .limits = limits};
     shelves_init(&leaves->shelves, &limits->leaves, on_vacated);
 }
 
@@ -219,7 +253,7 @@ bool leaves_receive(struct leaves *leaves, const struct leaf_message *message)
         wait->on_ready(wait);
     }
     if (leaf->asker)
-        go_on(leaves, leaf->asker);
+        pay_for_mint(leaves, leaf->asker);
     release(leaf);
     return true;
 }

@@ -4,12 +4,15 @@
 
 #include "base/table.h"
 #include "keeper/messages.h"
+#include "proxy/net/loop.h"
 #include "proxy/net/shelf.h"
 
 #include <openssl/x509.h>
 
 struct leaves {
+    struct loop *loop;
     struct channel *keeper;
+    const struct limits *limits;
     struct table by_host; /* those to give out, and those being minted */
     struct table claims;
     struct shelves shelves;
@@ -20,7 +23,10 @@ struct leaves {
 struct leaf_user {
     struct shelf shelf;
     struct leaf *minting;
-    struct link behind; /* waits for other leaves than that */
+    struct leaves *resting_in; /* set from the arrival of one leaf until it may ask for the next */
+    struct timer rest;
+    int64_t paid_until_us; /* each mint adds its part of a second */
+    struct link behind;    /* waits that need a mint, while it is minting or resting */
 };
 
 /* The owner fills in the first three, and zeroes the rest. */
@@ -32,7 +38,8 @@ struct leaf_wait {
     struct link link;
 };
 
-void leaves_init(struct leaves *leaves, struct channel *keeper, const struct limits *limits);
+void leaves_init(struct leaves *leaves, struct loop *loop, struct channel *keeper,
+                 const struct limits *limits);
 void leaves_free(struct leaves *leaves);
 
 /* Gives out no more leaves of any other issuer. */
@@ -45,7 +52,7 @@ void leaf_user_init(struct leaf_user *user);
 void leaf_user_free(struct leaf_user *user); /* after its waits have ended */
 
 /* True if the leaf is here; else `on_ready` is called once it is. A sandbox has one minted at a
- * time, so its new names hold up only its own. */
+ * time, and `limits.mints` in a second, so its new names hold up only its own. */
 bool leaf_wait_begin(struct leaves *leaves, struct leaf_wait *wait);
 
 /* Once it is here. NULL if the keeper could mint none; else borrowed until the wait ends. This is

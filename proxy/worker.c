@@ -236,7 +236,7 @@ static void start(struct worker *worker, int channel_fd)
     list_init(&worker->strangers);
     worker->strangers_share = share_new();
     budgets_init(&worker->budgets);
-    leaves_init(&worker->leaves, worker->keeper, &worker->settings.limits);
+    leaves_init(&worker->leaves, &worker->loop, worker->keeper, &worker->settings.limits);
     recorder_init(&worker->recorder, &worker->loop, worker->keeper);
     timer_init(&worker->drain_deadline, &worker->loop, on_drain_deadline);
 }

@@ -117,8 +117,7 @@ def refusals():
     pour(TRANSPARENT, b"GET / HTTP/1.1\r\nHost: unlisted.example.test\r\n\r\n" * 5000)
 
 
-def handshakes():
-    """handshakes for new names"""
+def say_hello(label):
     sent, stand_in = ssl.MemoryBIO(), "x" * 16
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_ecdh_curve("prime256v1")  # or the answer may only ask for another key
@@ -130,9 +129,19 @@ def handshakes():
         connections = [stack.enter_context(socket.create_connection(TRANSPARENT, TIMEOUT))
                        for _ in range(500)]
         for connection in connections:
-            connection.sendall(hello.replace(stand_in.encode(), os.urandom(8).hex().encode()))
+            connection.sendall(hello.replace(stand_in.encode(), label().encode()))
         for connection in connections:
             check(connection.recv(1) == b"\x16", "a handshake was not answered")
+
+
+def handshakes():
+    """handshakes for new names"""
+    say_hello(lambda: os.urandom(8).hex())
+
+
+def known_handshakes():
+    """handshakes for one name"""
+    say_hello(lambda: "y" * 16)
 
 
 def streams():
@@ -182,8 +191,9 @@ def queries():
     pour(DNS, b"".join(struct.pack("!H", len(packet)) + packet for packet in packets) * 10)
 
 
-ABUSES = (requests, refusals, handshakes, streams, resets, empty_frames, downloads, relays, bombs,
-          queries)
+ABUSES = (requests, refusals, handshakes, known_handshakes, streams, resets, empty_frames,
+          downloads, relays, bombs, queries)
+LEAST_BUSY = {handshakes: 0.05}  # limits.mints holds it back; any other takes a fifth of a core
 
 
 def keep_up(abuse):
@@ -205,7 +215,7 @@ def under(abuse, proxy):
         began, used = time.monotonic(), proxy.service.cpu_seconds()
         yield
         busy = (proxy.service.cpu_seconds() - used) / (time.monotonic() - began)
-        check(process.is_alive() and busy > 0.2,
+        check(process.is_alive() and busy > LEAST_BUSY.get(abuse, 0.2),
               f"{abuse.__doc__} ended, or kept the proxy only {busy:.0%} busy: "
               "this measure needs two idle cores")
     finally:
@@ -233,7 +243,7 @@ def quiet_client(lab):
 
 
 def neighbour(lab, kinds, rounds=1):
-    """how much each of ten abuses by one sandbox raises the p99 of another"""
+    """how much each of eleven abuses by one sandbox raises the p99 of another"""
     if Keysluice not in kinds:
         return []
     rises = {abuse: [] for abuse in ABUSES}

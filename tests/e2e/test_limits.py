@@ -10,6 +10,7 @@ import re
 import signal
 import socket
 import ssl
+import time
 from pathlib import Path
 
 import pytest
@@ -232,6 +233,15 @@ def test_flood_of_names_costs_a_neighbour_no_leaf(pair):
 
     assert serial(two, "quiet") == quiet
     assert serial(one, "a") != flood[0]
+
+
+def test_new_names_past_the_rate_wait_and_are_never_refused(pair):
+    """Load can only add to the time."""
+    one, _ = pair(mints=5)
+    began = time.monotonic()
+
+    assert [one.get(f"https://{name}.example.test/").body for name in "abcdefg"] == ["ok"] * 7
+    assert time.monotonic() - began > 0.35
 
 
 @pytest.mark.parametrize("version", ["TLSv1_2", "TLSv1_3"])

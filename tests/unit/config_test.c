@@ -99,6 +99,7 @@ static void test_no_file_gives_the_defaults(void **state)
         .names = 8192,
         .queries = 10000,
         .leaves = 4096,
+        .mints = 256,
         .sessions = 1024,
         .ledger_timeout = 3000,
         .budget_wait = 60000,

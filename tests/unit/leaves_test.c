@@ -15,7 +15,7 @@ static const int64_t day_ms = 86400000;
 
 /* Both ends of the channel. The keeper's end mints as if it were `age_ms` ago. */
 struct pair {
-    struct event_base *events;
+    struct loop loop;
     struct channel *keeper, *worker;
     struct ca *ca;
     struct leaf_key *key;
@@ -68,7 +68,7 @@ static void begin(struct pair *pair, struct leaf_wait *wait, const struct host *
 static void expect_leaf(struct pair *pair, struct leaf_wait *wait)
 {
     while (wait->on_ready)
-        assert_int_equal(event_base_loop(pair->events, EVLOOP_ONCE), 0);
+        assert_int_equal(event_base_loop(pair->loop.base, EVLOOP_ONCE), 0);
 
     X509 *leaf = sk_X509_value(leaf_wait_take(wait), 0);
 
@@ -83,11 +83,11 @@ static void connect_ends(struct pair *pair)
     int ends[2];
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-    pair->events = event_base_new();
+    assert_true(loop_init(&pair->loop));
     options.on_message = on_request;
-    pair->keeper = channel_new(pair->events, ends[0], &options);
+    pair->keeper = channel_new(pair->loop.base, ends[0], &options);
     options.on_message = on_reply;
-    pair->worker = channel_new(pair->events, ends[1], &options);
+    pair->worker = channel_new(pair->loop.base, ends[1], &options);
 }
 
 /* Returns how many leaves have been minted in all. */
@@ -109,7 +109,7 @@ static void open_pair(struct pair *pair, const struct limits *limits)
     *pair = (struct pair){.ca = ca_create(NULL, 0, clock_wall_ms() - 30 * day_ms, &err),
                           .key = leaf_key_create(&err)};
     connect_ends(pair);
-    leaves_init(&pair->leaves, pair->worker, limits);
+    leaves_init(&pair->leaves, &pair->loop, pair->worker, limits);
     leaf_user_init(&pair->user);
 }
 
@@ -119,14 +119,14 @@ static void close_pair(struct pair *pair)
     leaves_free(&pair->leaves);
     channel_free(pair->worker);
     channel_free(pair->keeper);
-    event_base_free(pair->events);
+    loop_free(&pair->loop);
     leaf_key_free(pair->key);
     ca_free(pair->ca);
 }
 
 static void a_leaf_is_minted_again_before_it_expires(void **state)
 {
-    struct limits limits = {.leaves = 4};
+    struct limits limits = {.leaves = 4, .mints = 100};
     struct pair pair;
 
     (void)state;
@@ -143,7 +143,7 @@ static void a_leaf_is_minted_again_before_it_expires(void **state)
 static void new_names_hold_up_only_their_own_sandbox(void **state)
 {
     static const char *const names[] = {"b.test", "c.test", "d.test", "a.test", "c.test"};
-    struct limits limits = {.leaves = 8};
+    struct limits limits = {.leaves = 8, .mints = 100};
     struct host hosts[COUNT_OF(names)];
     struct leaf_wait waits[COUNT_OF(names)];
     struct leaf_user busy;
@@ -171,7 +171,7 @@ static void new_names_hold_up_only_their_own_sandbox(void **state)
 
 static void a_leaf_outlives_the_sandbox_that_asked_for_it(void **state)
 {
-    struct limits limits = {.leaves = 8};
+    struct limits limits = {.leaves = 8, .mints = 100};
     struct leaf_user *brief = xmalloc(sizeof *brief);
     struct leaf_wait first, second;
     struct host host;
@@ -193,12 +193,41 @@ static void a_leaf_outlives_the_sandbox_that_asked_for_it(void **state)
     close_pair(&pair);
 }
 
+static void a_sandbox_past_its_rate_holds_up_no_other(void **state)
+{
+    struct limits limits = {.leaves = 8, .mints = 1};
+    struct leaf_wait first, second;
+    struct host hosts[2];
+    struct leaf_user busy;
+    struct pair pair;
+
+    (void)state;
+    open_pair(&pair, &limits);
+    leaf_user_init(&busy);
+    assert_true(host_parse(SPAN("b.test"), &hosts[0]) && host_parse(SPAN("c.test"), &hosts[1]));
+    begin(&pair, &first, &hosts[0], &busy);
+    expect_leaf(&pair, &first);
+
+    begin(&pair, &second, &hosts[1], &busy);
+    begin(&pair, &first, &hosts[0], &busy);
+    assert_null(second.leaf);
+    assert_null(first.on_ready);
+    leaf_wait_end(&first);
+    leaf_wait_end(&second);
+    assert_int_equal(handshake(&pair), 2);
+
+    leaf_user_free(&busy);
+    assert_false(timer_is_running(&busy.rest));
+    close_pair(&pair);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_leaf_is_minted_again_before_it_expires),
         cmocka_unit_test(new_names_hold_up_only_their_own_sandbox),
         cmocka_unit_test(a_leaf_outlives_the_sandbox_that_asked_for_it),
+        cmocka_unit_test(a_sandbox_past_its_rate_holds_up_no_other),
     };
 
     return sodium_init() < 0 || cmocka_run_group_tests(tests, NULL, NULL);
