@@ -39,9 +39,9 @@ bool config_parse_endpoint(const char *text, struct endpoint *endpoint, bool *ha
 static bool parse_socket_path(const char *written, const char *directory, struct arena *arena,
                               struct listen_address *address, struct error *err)
 {
-    if (address->service != SERVICE_PROXY)
-        return fail_usage(err,
-                          "only the proxy listener can use unix:; write an IP address and a port");
+    if (address->service == SERVICE_TRANSPARENT || address->service == SERVICE_DNS)
+        return fail_usage(err, "this listener knows a sandbox by its source address, which unix: "
+                               "does not have; write an IP address and a port");
     if (!*written)
         return fail_usage(err, "unix: needs a path, such as unix:/run/keysluice/proxy.sock");
 

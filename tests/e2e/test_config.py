@@ -21,7 +21,7 @@ MISTAKES = [
     ("listen: {proxy: 127.0.0.1}", "1:17", "a port"),
     ("listen: {proxy: '127.0.0.1:70000'}", "1:17", "a port"),
     ("listen: {proxy: 'unix:'}", "1:17", "needs a path"),
-    ("listen: {dns: 'unix:dns.sock'}", "1:15", "only the proxy"),
+    ("listen: {dns: 'unix:dns.sock'}", "1:15", "source address"),
     ("listen: {transparent: '127.0.0.1:3128'}", "1:23", "proxy listener already has"),
     ("listen: {proxy: [[]]}", "1:18", "proxy"),
     ("sandboxes: [ci]", "1:12", "{ci: {policy: ci.yaml}}"),

@@ -120,6 +120,21 @@ def test_env_for_a_listener_on_every_address_names_the_flag(gateway, home):
     assert home.run("env", "--via", "gateway", "--address", "llm.test:8081").stderr == ""
 
 
+def test_gateway_and_metrics_listen_on_unix_sockets(gateway, home, origin):
+    token = token_of(home, "default")
+    home.configure(listen={"gateway": "unix:gateway.sock", "metrics": "unix:metrics.sock"})
+    home.run("reload")
+
+    def get(name, path, *words):
+        return home.execute("curl", "-s", "--unix-socket", home.path / name, *words,
+                            f"http://localhost{path}").stdout
+
+    assert "unknown-sandbox" in get("gateway.sock", "/models/v1/models")
+    assert get("gateway.sock", "/models/v1/models", "--oauth2-bearer", token) == "ok"
+    assert origin.last.headers["authorization"] == f"Bearer {KEY}"
+    assert "keysluice_requests_total" in get("metrics.sock", "/metrics")
+
+
 def test_wrong_key_file_is_named_and_keeps_the_old_one(gateway, home, authority):
     other = home.write("other.pem", authority.issue("other.example.test").read_text())
     home.configure(listen={"gateway": [{"address": "127.0.0.1:8443", "key": str(other),
