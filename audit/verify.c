@@ -386,7 +386,10 @@ static bool survey_path(struct survey *survey, struct error *err)
     else if (S_ISREG(status.st_mode))
         done = verify_segment(survey, fd, (uint64_t)status.st_size, err);
     else
-        done = fail_usage(err, "%s is neither an audit directory nor a file", path);
+        done = fail_usage(
+            err,
+            "%s is neither an audit directory nor a file; save what a pipe brings in a file first",
+            path);
     if (fd >= 0)
         close(fd);
     return done;

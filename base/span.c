@@ -25,6 +25,22 @@ bool span_ends(struct span s, struct span suffix)
     return s.len >= suffix.len && span_eq(span_skip(s, s.len - suffix.len), suffix);
 }
 
+bool span_is_made_of(struct span s, const char *punctuation)
+{
+    for (size_t i = 0; i < s.len; i++)
+        if (!ascii_is_alnum(s.ptr[i]) && !(s.ptr[i] && strchr(punctuation, s.ptr[i])))
+            return false;
+    return true;
+}
+
+bool span_is_printable(struct span s)
+{
+    for (size_t i = 0; i < s.len; i++)
+        if (s.ptr[i] < ' ' || s.ptr[i] > '~')
+            return false;
+    return true;
+}
+
 size_t span_index(struct span s, char c)
 {
     const char *found = s.len ? memchr(s.ptr, c, s.len) : NULL;

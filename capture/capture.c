@@ -81,7 +81,9 @@ bool capture_build(struct capture *capture, const struct plan *plan, listener_fn
     struct link_message message;
 
     if (plan->bytes.overflowed)
-        return fail(err, "the environment and the lists of paths are too large for a sandbox");
+        return fail(
+            err,
+            "the environment and the lists of paths are too large for a sandbox; try --clear-env");
     plan_send(plan, capture->link); /* if the sandbox has failed, its reason is waiting below */
     while (link_receive(capture->link, &message, 0) == LINK_RECEIVED) {
         if (message.type == LINK_READY)

@@ -60,7 +60,9 @@ static EVP_PKEY *read_key(const struct secret *file, const struct secret *passph
     if (!key && ca_key_is_encrypted(file))
         error_set(err, ERROR_FAILURE, "wrong passphrase for the key");
     else if (!key)
-        error_set(err, ERROR_USAGE, "the key file holds no private key in PEM or DER form");
+        error_set(err, ERROR_USAGE,
+                  "the key file holds no private key in PEM or DER form; name the certificate "
+                  "first, then its key");
     return key;
 }
 
@@ -88,7 +90,8 @@ static X509 *find_own(STACK_OF(X509) * all, const EVP_PKEY *key, struct error *e
     for (int i = 0; i < sk_X509_num(all); i++)
         if (X509_check_private_key(sk_X509_value(all, i), key))
             return sk_X509_value(all, i);
-    error_set(err, ERROR_USAGE, "the key does not match the certificate");
+    error_set(err, ERROR_USAGE,
+              "the key does not match the certificate; give the key that it was made with");
     return NULL;
 }
 
@@ -98,7 +101,8 @@ static bool can_issue(X509 *certificate, const EVP_PKEY *key, struct error *err)
         return fail_usage(err, "the certificate is not a CA: it needs basicConstraints CA:TRUE "
                                "and, if it has a keyUsage, keyCertSign");
     if (X509_check_purpose(certificate, X509_PURPOSE_SSL_SERVER, 1) != 1)
-        return fail_usage(err, "the certificate's extendedKeyUsage lacks serverAuth");
+        return fail_usage(err, "the certificate's extendedKeyUsage lacks serverAuth; have it "
+                               "issued with that, or with none");
     if (EVP_PKEY_get_security_bits(key) < MIN_SECURITY_BITS)
         return fail_usage(err, "the key is too weak for clients; use P-256, or RSA of 2048 bits");
     return true;

@@ -197,7 +197,8 @@ static bool add_extra(X509_LOOKUP *lookup, struct span pem, struct error *err)
     buffer_free(&der);
     ERR_clear_error();
     if (!sound)
-        return fail_usage(err, "one of the certificates is damaged or cut short");
+        return fail_usage(err,
+                          "one of the certificates is damaged or cut short; copy the file again");
     return !is_empty || fail_usage(err, "there is no certificate in PEM form; for a DER file, "
                                         "`openssl x509 -inform der` converts it");
 }

@@ -91,7 +91,7 @@ static bool take_flag(struct args *args, char ***argv, struct error *err)
     if (!value || (!has_attached && span_starts(span_of(value), SPAN("--"))))
         return fail_usage(err, "--%s needs a value: --%s %s", flag->name, flag->name, flag->value);
     if (flag->value && !flag->repeats && args->given[index].count)
-        return fail_usage(err, "--%s can be given only once", flag->name);
+        return fail_usage(err, "--%s can be given only once; keep one", flag->name);
     add_word(args, &args->given[index], value);
     return true;
 }

@@ -45,7 +45,7 @@ static bool read_address(struct job *job, struct error *err)
     if (!given)
         return true;
     if (job->via == VIA_TRANSPARENT)
-        return fail_usage(err, "--address goes with --via proxy or gateway");
+        return fail_usage(err, "--address goes with --via proxy or gateway; leave it out");
     if (!authority_parse(span_of(given), &host, &port) || !port)
         return fail_usage(err, "--address must be HOST:PORT, such as 172.17.0.1:3128");
     authority_format(&host, port, job->address);
@@ -67,8 +67,9 @@ static bool read_flags(struct job *job, struct error *err)
         return fail_usage(
             err, "the gateway does not use keysluice's CA; leave out --ca-dir and --ca-mount");
     if (job->via == VIA_TRANSPARENT && (args_has(args, "instance") || args_has(args, "ttl")))
-        return fail_usage(err,
-                          "--instance and --ttl go into a token, and --via transparent has none");
+        return fail_usage(
+            err,
+            "--instance and --ttl go into a token, and --via transparent has none; leave them out");
     if (args_has(args, "json") && job->format != FORMAT_JSON)
         return fail_usage(err, "--json and --format disagree; give one");
     if (mount && mount[0] != '/')

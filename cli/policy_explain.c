@@ -16,7 +16,8 @@ static bool show_placeholders(const struct policy *policy, struct words names,
             if (strcmp(policy_credential(policy, k)->name, names.items[i]) == 0)
                 request->shown[request->shown_count++] = policy_credential(policy, k);
         if (request->shown_count == i)
-            return fail_usage(err, "--placeholder: the policy has no credential `%s`",
+            return fail_usage(err,
+                              "--placeholder: the policy has no credential `%s`; add it with --use",
                               names.items[i]);
     }
     return true;

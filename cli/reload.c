@@ -15,7 +15,9 @@ static int reload(const struct args *args, struct error *err)
         if (reloaded)
             say("reloaded %zu running keysluice%s", reloaded, reloaded == 1 ? "" : "s");
         else
-            error_set(err, ERROR_FAILURE, "nothing to reload: no keysluice is running for %s",
+            error_set(err, ERROR_FAILURE,
+                      "nothing to reload: no keysluice is running for %s; the next one reads the "
+                      "files as it starts",
                       home);
     }
     free(home);

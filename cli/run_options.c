@@ -91,7 +91,10 @@ static bool add_published(struct run_options *options, const char *text, struct 
     for (size_t i = 0; i < options->published_count; i++)
         if (options->published[i].host == port.host)
             return options->published[i].inside == port.inside ||
-                   fail_usage(err, "--publish names the host's port %u twice", port.host);
+                   fail_usage(
+                       err,
+                       "--publish names the host's port %u twice; choose another for one of them",
+                       port.host);
     if (options->published_count == PUBLISH_MAX_PORTS)
         return fail_usage(err, "--publish can be given at most %d times", PUBLISH_MAX_PORTS);
     options->published[options->published_count++] = port;
@@ -109,7 +112,9 @@ static bool check_kept_variable(struct run_options *options, const char *name, s
 static bool check_path(struct run_options *options, const char *path, struct error *err)
 {
     (void)options;
-    return path[0] || fail_usage(err, "--hide and --expose need a path, and one is empty");
+    return path[0] ||
+           fail_usage(err,
+                      "--hide and --expose need a path, and one is empty; is a variable unset?");
 }
 
 bool run_options_read(const struct args *args, struct run_options *options, struct error *err)

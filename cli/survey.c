@@ -216,10 +216,8 @@ static void survey_ecosystem(struct survey *survey, const struct ecosystem *ecos
 
 static bool is_plain_path(struct span path)
 {
-    for (size_t i = 0; i < path.len; i++)
-        if (!ascii_is_alnum(path.ptr[i]) && !(path.ptr[i] && strchr("/-._~%+", path.ptr[i])))
-            return false;
-    return path.len < 512 && span_find(path, SPAN("/.")) == path.len;
+    return span_is_made_of(path, "/-._~%+") && path.len < 512 &&
+           span_find(path, SPAN("/.")) == path.len;
 }
 
 /* ssh://[user@]host[:port]/path, or [user@]host:path. Anything else is a local path. */

@@ -68,7 +68,7 @@ static bool export(struct context *context, const struct args *args, struct erro
     const char *path = args->operands.items[0];
 
     if (!context->vault)
-        return fail(err, "there is no vault to export yet");
+        return fail(err, "there is no vault to export yet; `keysluice secret set` makes one");
     if (!source_is_absent(path))
         return fail(err, "%s is in the way; choose a new name for the backup", path);
 

@@ -7,7 +7,6 @@
 #include "keeper/config.h"
 
 /* A list of words that ends with NULL. */
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 struct config_reader {
     struct config *config;

@@ -83,7 +83,10 @@ static bool clear_way(const char *path, struct error *err)
     if (lstat(path, &status) != 0)
         return true;
     if (!S_ISSOCK(status.st_mode))
-        return fail(err, "cannot listen on %s: a file that is not a socket is in the way", path);
+        return fail(err,
+                    "cannot listen on %s: a file that is not a socket is in the way; remove it, or "
+                    "choose another path",
+                    path);
 
     int probe = unix_socket_connect(path);
 

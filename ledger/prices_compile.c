@@ -182,7 +182,8 @@ static bool compile_models(const char *file, json_t *models, struct buffer *out,
     }
     if (buffer_len(out) == 0)
         return fail_usage(err, "%s prices no model; write " EXAMPLE, file);
-    return !out->overflowed || fail_usage(err, "%s prices too many models", file);
+    return !out->overflowed ||
+           fail_usage(err, "%s prices too many models; keep those that you use", file);
 }
 
 bool prices_compile(const char *file, struct span text, struct buffer *out, struct error *err)

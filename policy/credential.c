@@ -7,19 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool is_made_of(struct span text, const char *punctuation)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if (!ascii_is_alnum(text.ptr[i]) && !(text.ptr[i] && strchr(punctuation, text.ptr[i])))
-            return false;
-    return true;
-}
-
-static bool is_printable(struct span text)
-{
-    return is_made_of(text, " !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~");
-}
-
 static bool is_valid_name(const char *name)
 {
     size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789._-");
@@ -116,13 +103,14 @@ static bool parse_auth(const char *text, struct auth *auth, struct error *err)
         span_cut(name, ':', &name, &prefix);
         if (is_structural_header(name))
             return fail_usage(err, "`auth` cannot use a header that HTTP itself needs");
-        ok = field_name_is_valid(name) && is_printable(prefix) && !span_starts(prefix, SPAN(" "));
+        ok = field_name_is_valid(name) && span_is_printable(prefix) &&
+             !span_starts(prefix, SPAN(" "));
     } else if (span_eq_nocase(kind, SPAN("basic"))) {
         auth->kind = AUTH_BASIC;
-        ok = has_name && is_printable(name) && !span_has(name, ':');
+        ok = has_name && span_is_printable(name) && !span_has(name, ':');
     } else if (span_eq_nocase(kind, SPAN("query"))) {
         auth->kind = AUTH_QUERY;
-        ok = name.len && is_made_of(name, "-._~");
+        ok = name.len && span_is_made_of(name, "-._~");
     }
     if (ok && span_to_string(name, auth->name, sizeof auth->name) &&
         span_to_string(prefix, auth->prefix, sizeof auth->prefix))
@@ -188,7 +176,7 @@ bool credential_set(struct credential *credential, const char *field, const char
         return set_switch(&credential->cleartext, field, value, "false", "true", err);
     if (strcmp(field, "prefix") != 0)
         return fail_usage(err, "a credential has no field `%s`; remove it", field);
-    return (is_made_of(span_of(value), "-._~") &&
+    return (span_is_made_of(span_of(value), "-._~") &&
             span_to_string(span_of(value), credential->prefix, sizeof credential->prefix)) ||
            fail_usage(err, "`prefix` takes up to %d letters, digits and - . _ ~",
                       CREDENTIAL_TEXT_MAX);
@@ -273,7 +261,7 @@ bool credential_set_env(struct credential *credential, const char *const *names,
         struct span name = span_of(names[i]);
 
         if (!name.len || name.len > CREDENTIAL_TEXT_MAX || ascii_is_digit(name.ptr[0]) ||
-            !is_made_of(name, "_"))
+            !span_is_made_of(name, "_"))
             return fail_usage(err, "`env` takes a variable's name alone, such as BILLING_KEY");
     }
     clear_env(credential);

@@ -12,18 +12,14 @@
 
 static const char *check_text(const char *value)
 {
-    for (; *value; value++)
-        if ((unsigned char)*value < ' ' || (unsigned char)*value > '~')
-            return "one line of ASCII";
-    return NULL;
+    return span_is_printable(span_of(value)) ? NULL : "one line of ASCII";
 }
 
 static const char *check_word(const char *value)
 {
-    for (const char *at = value; *at; at++)
-        if (!ascii_is_alnum(*at) && (at == value || !strchr("-_.", *at)))
-            return "one word of letters, digits, dashes, dots and underscores";
-    return NULL;
+    bool valid = ascii_is_alnum(*value) && span_is_made_of(span_of(value), "-_.");
+
+    return valid ? NULL : "one word of letters, digits, dashes, dots and underscores";
 }
 
 static const char *check_url(const char *value)
@@ -80,13 +76,13 @@ static const char *check_duration(const char *value)
 }
 
 static const struct {
-    const char *key;
+    const char *key, *flag;
     unsigned types;
     const char *(*check)(const char *value);
-} options[OPTION_COUNT] = {[OPTION_LOGIN] = {"login", FOR(OAUTH2), check_word},
-                           [OPTION_PROFILE] = {"profile", FOR(OAUTH2), check_text},
+} options[OPTION_COUNT] = {[OPTION_LOGIN] = {"login", NULL, FOR(OAUTH2), check_word},
+                           [OPTION_PROFILE] = {"profile", NULL, FOR(OAUTH2), check_text},
 #define OPTION_ROW(constant, key, flag, value, types, check, help)                                 \
-    [OPTION_##constant] = {key, types, check},
+    [OPTION_##constant] = {key, flag, types, check},
                            CREDENTIAL_OPTIONS(OPTION_ROW)
 #undef OPTION_ROW
 };
@@ -151,7 +147,8 @@ bool credential_set_option(struct credential *credential, enum credential_option
     if (wanted)
         return fail_usage(err, "`%s` must be %s", key, wanted);
     if (strlen(value) > OPTION_MAX_LEN)
-        return fail_usage(err, "`%s` is longer than the limit of %d bytes", key, OPTION_MAX_LEN);
+        return fail_usage(err, "`%s` is longer than the limit of %d bytes; shorten it", key,
+                          OPTION_MAX_LEN);
     free(credential->options[option]);
     credential->options[option] = *value ? xstrdup(value) : NULL;
     return true;
@@ -165,9 +162,10 @@ bool credential_finish_options(struct credential *credential, struct error *err)
         if (essentials[i].type != credential->type || *value)
             continue;
         if (!essentials[i].fallback)
-            return fail_usage(err, "a credential of type %s needs `%s`; see `secret set --help`",
-                              credential_type_name(credential->type),
-                              options[essentials[i].option].key);
+            return fail_usage(
+                err, "a credential of type %s needs `%s`; give --%s (or that key in the config)",
+                credential_type_name(credential->type), options[essentials[i].option].key,
+                options[essentials[i].option].flag);
         *value = xstrdup(essentials[i].fallback);
     }
     for (size_t i = 0; i < OPTION_COUNT; i++)

@@ -128,6 +128,12 @@ char *credential_to_json(const struct credential *credential)
     return text;
 }
 
+static bool fail_unreadable(struct error *err)
+{
+    return fail(err, "a stored credential is damaged, or from a newer keysluice; upgrade, or "
+                     "remove it with `keysluice secret rm`");
+}
+
 static bool set_array(struct credential *credential, const json_t *array, list_setter *set,
                       struct error *err)
 {
@@ -136,13 +142,8 @@ static bool set_array(struct credential *credential, const json_t *array, list_s
 
     for (size_t i = 0; i < count; i++)
         if (!(items[i] = json_string_value(json_array_get(array, i))))
-            return fail(err, "a stored credential has a list that is not of text");
+            return fail_unreadable(err);
     return set(credential, items, count, err);
-}
-
-static bool fail_unreadable(struct error *err)
-{
-    return fail(err, "a stored credential is damaged, or from a newer keysluice");
 }
 
 static bool set_member(struct credential *credential, const char *key, const json_t *value,

@@ -96,7 +96,8 @@ static bool check_top(const struct yaml_node *root, struct error *err)
     const struct yaml_node *version = yaml_get(root, "version");
 
     if (version && strcmp(version->text, "1") != 0)
-        return yaml_fail(version, err, "this keysluice reads only `version: 1`");
+        return yaml_fail(version, err,
+                         "this keysluice reads only `version: 1`; write that, or upgrade");
     return yaml_check_keys(root, "a policy", keys, err);
 }
 

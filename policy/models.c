@@ -15,11 +15,8 @@ static bool load_model(struct loader *loader, const struct yaml_node *node)
         return false;
 
     struct span pattern = span_trim(span_of(text));
-    bool printable = pattern.len > 0 && pattern.len <= MAX_MODEL_PATTERN;
 
-    for (size_t i = 0; i < pattern.len; i++)
-        printable &= pattern.ptr[i] >= ' ' && pattern.ptr[i] <= '~';
-    if (!printable)
+    if (!pattern.len || pattern.len > MAX_MODEL_PATTERN || !span_is_printable(pattern))
         return yaml_fail(node, loader->err,
                          "a model is 1 to %d printable ASCII characters, such as \"claude-*\"",
                          MAX_MODEL_PATTERN);

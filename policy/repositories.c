@@ -14,10 +14,7 @@ struct list {
 /* Anything but a plain name is wider than a token can express. */
 static struct span name_or_star(struct span name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_is_alnum(name.ptr[i]) && !span_has(SPAN("-_."), name.ptr[i]))
-            return SPAN("*");
-    return name;
+    return span_is_made_of(name, "-_.") ? name : SPAN("*");
 }
 
 /* `path` starts with /OWNER/NAME, or with a pattern for that. */

@@ -51,7 +51,9 @@ struct backup *backup_open(const char *path, const struct secret *passphrase, st
 
     if (read_backup(path, &file, &lock, err) && seal_key_derive(&key, &lock, passphrase, err) &&
         !(content = seal_open(&key, buffer_span(&file))))
-        error_set(err, ERROR_FAILURE, "wrong passphrase for the backup %s", path);
+        error_set(err, ERROR_FAILURE,
+                  "wrong passphrase for the backup %s; give the one that `vault export` was given",
+                  path);
     if (!content || !content_decode(&backup->records, content, path, err)) {
         backup_free(backup);
         backup = NULL;

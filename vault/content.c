@@ -24,7 +24,8 @@ bool content_decode(struct records *records, const struct secret *content, const
     if (records_decode(records, content) && is_whole(records))
         return true;
     records_free(records);
-    return fail_usage(err, "%s is damaged: it unlocks, but its content is not a vault's", path);
+    return fail_usage(
+        err, "%s is damaged: it unlocks, but its content is not a vault's; restore a backup", path);
 }
 
 bool content_write(const struct records *records, const struct seal_key *key, const char *path,

@@ -107,13 +107,14 @@ static bool explain(enum line_end end, struct error *err)
         raise(SIGINT);
         return fail(err, "interrupted");
     case LINE_TOO_LONG:
-        return fail_usage(err, "that is longer than the limit of %d KiB", SOURCE_MAX_SIZE >> 10);
+        return fail_usage(err, "that is longer than the limit of %d KiB; paste the value alone",
+                          SOURCE_MAX_SIZE >> 10);
     case LINE_FOLLOWED:
         return fail_usage(err, "that was more than one line; paste the value alone");
     case LINE_LOST:
         break;
     }
-    return fail(err, "cannot read from the terminal");
+    return fail(err, "cannot read from the terminal; pipe the value in instead");
 }
 
 struct secret *prompt_hidden(const char *question, struct error *err)

@@ -19,7 +19,8 @@ struct secret *source_read_fd(int fd, const char *name, struct error *err)
     if (n < 0)
         error_set_errno(err, "cannot read %s", name);
     else if (len > SOURCE_MAX_SIZE)
-        error_set(err, ERROR_USAGE, "%s is longer than the limit of %d KiB", name,
+        error_set(err, ERROR_USAGE,
+                  "%s is longer than the limit of %d KiB; it should hold the secret alone", name,
                   SOURCE_MAX_SIZE >> 10);
     else
         secret = secret_new(span_take(secret_reveal(room), len));
@@ -118,8 +119,9 @@ struct secret *source_read_env(const char *variable, struct error *err)
     if (!value.len)
         error_set(err, ERROR_FAILURE, "the variable %s is not set", variable);
     else if (value.len > SOURCE_MAX_SIZE)
-        error_set(err, ERROR_USAGE, "%s is longer than the limit of %d KiB", variable,
-                  SOURCE_MAX_SIZE >> 10);
+        error_set(err, ERROR_USAGE,
+                  "%s is longer than the limit of %d KiB; it should hold the secret alone",
+                  variable, SOURCE_MAX_SIZE >> 10);
     else
         return secret_new(value);
     return NULL;

@@ -64,14 +64,6 @@ static json_t *parse(struct span value, struct error *err)
     return object;
 }
 
-static bool is_printable(struct span text)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if ((unsigned char)text.ptr[i] < ' ' || (unsigned char)text.ptr[i] > '~')
-            return false;
-    return true;
-}
-
 bool value_read_oauth2(const struct credential *credential, struct span value, struct arena *arena,
                        struct oauth2_value *out, struct error *err)
 {
@@ -83,7 +75,7 @@ bool value_read_oauth2(const struct credential *credential, struct span value, s
     value = span_trim(value);
     if (!span_starts(value, SPAN("{"))) {
         *needed = arena_copy(arena, value).ptr;
-        return (value.len && is_printable(value)) ||
+        return (value.len && span_is_printable(value)) ||
                fail_usage(err, "give the %s as one line of ASCII, or in a JSON object", key);
     }
 

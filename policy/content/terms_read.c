@@ -4,8 +4,6 @@
 #include "policy/load.h"
 #include "policy/path.h"
 
-#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 /* Checks a pattern, and may change it to the form in which it is kept. The error names no place. */
 typedef bool pattern_check(struct loader *loader, struct span *pattern);
 
@@ -80,7 +78,7 @@ static bool read_push(struct loader *loader, const struct yaml_node *node, struc
 {
     if (node->kind != YAML_MAP)
         return read_patterns(loader, node, "push", check_repository, &push->repositories);
-    if (!yaml_check_keys(node, "a push", KEYS("repo", "refs", "delete"), loader->err))
+    if (!yaml_check_keys(node, "a push", WORDS("repo", "refs", "delete"), loader->err))
         return false;
     if (!yaml_get(node, "repo"))
         return yaml_fail(node, loader->err, "this push has no `repo`; add one, or \"**\" for any");
@@ -94,7 +92,7 @@ static bool read_git(struct loader *loader, const struct yaml_node *map, struct 
 {
     const struct yaml_node *pushes = yaml_get(map, "push");
 
-    if (!check_map(loader, map, "`git`", KEYS("fetch", "push"), "{fetch: [acme/app]}") ||
+    if (!check_map(loader, map, "`git`", WORDS("fetch", "push"), "{fetch: [acme/app]}") ||
         !read_patterns(loader, yaml_get(map, "fetch"), "fetch", check_repository, &terms->fetch) ||
         !rule_check_list(pushes, "push", RULE_MAX_ITEMS, loader->err))
         return false;
@@ -151,7 +149,7 @@ static bool read_tool(struct loader *loader, const struct yaml_node *node, struc
 
     if (node->kind != YAML_MAP)
         return read_patterns(loader, node, "tools", check_name, &tool->names);
-    if (!yaml_check_keys(node, "a tool", KEYS("name", "arguments"), loader->err))
+    if (!yaml_check_keys(node, "a tool", WORDS("name", "arguments"), loader->err))
         return false;
     if (!yaml_get(node, "name"))
         return yaml_fail(node, loader->err, "this tool has no `name`; add one, or \"*\" for any");
@@ -163,7 +161,7 @@ static bool read_mcp(struct loader *loader, const struct yaml_node *map, struct 
 {
     const struct yaml_node *tools = yaml_get(map, "tools");
 
-    if (!check_map(loader, map, "`mcp`", KEYS("tools", "methods"), "{tools: [search]}") ||
+    if (!check_map(loader, map, "`mcp`", WORDS("tools", "methods"), "{tools: [search]}") ||
         !read_patterns(loader, yaml_get(map, "methods"), "methods", check_name, &terms->methods) ||
         !rule_check_list(tools, "tools", RULE_MAX_ITEMS, loader->err))
         return false;
@@ -177,7 +175,7 @@ static bool read_mcp(struct loader *loader, const struct yaml_node *map, struct 
 
 static bool read_jsonrpc(struct loader *loader, const struct yaml_node *map, struct terms *terms)
 {
-    return check_map(loader, map, "`jsonrpc`", KEYS("methods"), "{methods: [\"eth_get*\"]}") &&
+    return check_map(loader, map, "`jsonrpc`", WORDS("methods"), "{methods: [\"eth_get*\"]}") &&
            read_patterns(loader, yaml_get(map, "methods"), "methods", check_name, &terms->methods);
 }
 
@@ -185,25 +183,24 @@ static bool read_jsonrpc(struct loader *loader, const struct yaml_node *map, str
 
 static bool check_field(struct loader *loader, struct span *pattern)
 {
-    for (size_t i = 0; i < pattern->len; i++)
-        if (!ascii_is_alnum(pattern->ptr[i]) && !strchr("_*", pattern->ptr[i]))
-            return fail_usage(loader->err, "`fields` takes the names of root fields, like "
-                                           "[viewer, \"repository*\"]; deeper ones are not judged");
-    return true;
+    return span_is_made_of(*pattern, "_*") ||
+           fail_usage(loader->err, "`fields` takes the names of root fields, like "
+                                   "[viewer, \"repository*\"]; deeper ones are not judged");
 }
 
 static bool read_graphql(struct loader *loader, const struct yaml_node *map, struct terms *terms)
 {
     const struct yaml_node *operations = yaml_get(map, "operations");
 
-    if (!check_map(loader, map, "`graphql`", KEYS("operations", "fields"), "{operations: query}") ||
+    if (!check_map(loader, map, "`graphql`", WORDS("operations", "fields"),
+                   "{operations: query}") ||
         !rule_check_list(operations, "operations", RULE_MAX_ITEMS, loader->err))
         return false;
     for (size_t i = 0; i < yaml_count(operations); i++) {
         int choice = 0;
 
         if (!yaml_choice(yaml_item(operations, i), "operations",
-                         KEYS("query", "mutation", "subscription"), &choice, loader->err))
+                         WORDS("query", "mutation", "subscription"), &choice, loader->err))
             return false;
         terms->operations |= 1U << (ACT_QUERY + choice);
     }

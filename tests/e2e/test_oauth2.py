@@ -282,7 +282,7 @@ def test_new_value_and_removal_reach_a_running_proxy(machine, provider, origin, 
 
 
 @pytest.mark.parametrize("words, value, said", [
-    ("--type oauth2 --client-id a", KEY, "needs `token_url`"),
+    ("--type oauth2 --client-id a", KEY, "needs `token_url`; give --token-url"),
     ("--type oauth2 --client-id a --token-url http://a.example.test/", KEY, "without TLS"),
     (f"--type oauth2 --token-url https://me:{KEY}@a.example.test/", KEY, "must be a URL"),
     ("--client-id a", KEY, "type static takes no `client_id`"),
