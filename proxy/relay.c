@@ -224,9 +224,7 @@ void relay_abandon(struct client *client)
         consider(&relay->passage); /* which refuses it, with the rule to add */
 }
 
-void relay_refuse(struct client *client, const struct greeting *greeting, enum reason reason,
-                  const char *detail)
+void relay_refuse(struct client *client, const struct greeting *greeting, enum reason reason)
 {
-    stop(&new_relay(client, REACH_TCP, greeting)->passage,
-         &(struct fault){.reason = reason, .detail = detail});
+    stop(&new_relay(client, REACH_TCP, greeting)->passage, &(struct fault){.reason = reason});
 }

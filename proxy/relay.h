@@ -27,5 +27,4 @@ void relay_to_host(struct client *client);
 void relay_abandon(struct client *client);
 
 /* Refuses, and records it. */
-void relay_refuse(struct client *client, const struct greeting *greeting, enum reason reason,
-                  const char *detail);
+void relay_refuse(struct client *client, const struct greeting *greeting, enum reason reason);

@@ -66,14 +66,6 @@ void pass_client_close(struct stream *stream)
     filter_close(filter_of_client_side(stream));
 }
 
-const struct stream_ops pass_requests = {
-    .head = pass_request_head,
-    .data = pass_request_data,
-    .end = pass_request_end,
-    .consumed = pass_response_consumed,
-    .close = pass_client_close,
-};
-
 void pass_response_head(struct stream *stream, struct head *head)
 {
     stream_send_head(&filter_of_origin_side(stream)->client_side, head);

@@ -47,7 +47,6 @@ void pass_request_data(struct stream *stream, struct span bytes);
 void pass_request_end(struct stream *stream, struct fields *trailers);
 void pass_response_consumed(struct stream *stream, size_t n);
 void pass_client_close(struct stream *stream);
-extern const struct stream_ops pass_requests;
 
 /* For the origin's side. */
 void pass_response_head(struct stream *stream, struct head *head);

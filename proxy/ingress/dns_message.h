@@ -8,7 +8,6 @@
 enum dns_code {
     DNS_OK = 0,
     DNS_MALFORMED = 1,
-    DNS_NO_SUCH_NAME = 3,
     DNS_NOT_IMPLEMENTED = 4,
     DNS_REFUSED = 5,
 };

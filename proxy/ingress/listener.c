@@ -52,7 +52,7 @@ static void take(struct listener *listener, int fd, const struct ip *source)
         clients_limit_strangers(worker);
 
     if (reason != REASON_OK)
-        relay_refuse(client, NULL, reason, NULL);
+        relay_refuse(client, NULL, reason);
     else if (listener->kind == LISTENER_PROXY)
         proxy_take(client);
     else if (is_gateway)

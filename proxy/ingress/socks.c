@@ -99,11 +99,11 @@ static size_t on_request(void *owner, struct span bytes)
     client->aim = AIM_HOST;
 
     if (version != SOCKS_VERSION || reserved || command != COMMAND_CONNECT)
-        relay_refuse(client, &no_such_command, REASON_BAD_REQUEST, NULL);
+        relay_refuse(client, &no_such_command, REASON_BAD_REQUEST);
     else if (type != ADDRESS_NAME && address.len == 0)
-        relay_refuse(client, &no_such_type, REASON_BAD_REQUEST, NULL);
+        relay_refuse(client, &no_such_type, REASON_BAD_REQUEST);
     else if (client->host.len == 0 || client->port == 0)
-        relay_refuse(client, &greeting, REASON_BAD_REQUEST, NULL);
+        relay_refuse(client, &greeting, REASON_BAD_REQUEST);
     else
         tunnel_open(client, &greeting);
     return bytes.len - in.rest.len;
@@ -132,7 +132,7 @@ static size_t on_password(void *owner, struct span bytes)
         conn_write(client->conn, SPAN("\x01\0"));
         client_expect(client, &request_step);
     } else {
-        relay_refuse(client, &wrong_password, reason, NULL);
+        relay_refuse(client, &wrong_password, reason);
     }
     return bytes.len - in.rest.len;
 }
@@ -157,7 +157,7 @@ static size_t on_methods(void *owner, struct span bytes)
         conn_write(client->conn, SPAN("\x05\0"));
         client_expect(client, &request_step);
     } else {
-        relay_refuse(client, &no_method, reason, NULL);
+        relay_refuse(client, &no_method, reason);
     }
     return bytes.len - in.rest.len;
 }

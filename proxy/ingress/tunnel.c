@@ -50,7 +50,7 @@ static struct client *leave(struct tunnel *tunnel)
 
 static void refuse(struct tunnel *tunnel, enum reason reason)
 {
-    relay_refuse(leave(tunnel), NULL, reason, NULL);
+    relay_refuse(leave(tunnel), NULL, reason);
 }
 
 static void on_request(struct service *service, struct stream *stream, const struct head *head)
