@@ -12,17 +12,12 @@
 
 static bool apply_settings(struct helper *helper, struct span body, struct error *err)
 {
-    const struct upstream *upstream = &helper->settings.upstream;
     struct wire_reader in = {.rest = body};
 
     settings_free(&helper->settings);
     if (!settings_decode(&in, &helper->settings) || !wire_done(&in))
         return fail(err, "%s cannot read its settings", helper->name);
-    tls_configure(&helper->tls, SPAN(""), &helper->settings);
-    resolver_release(helper->dialer.resolver);
-    helper->dialer.resolver =
-        resolver_new(&helper->loop, upstream->resolvers, upstream->resolver_count,
-                     upstream->resolver_count == 0 || upstream->resolvers_are_systems);
+    dialer_configure(&helper->dialer, SPAN(""));
     if (!helper->confined)
         helper->confined =
             helper->keeps_files || confine_worker(helper->settings.best_effort_confinement, err);

@@ -43,7 +43,6 @@ static void drain_clients(struct sandbox *sandbox)
 static bool apply_settings(struct worker *worker, struct message *message, struct error *err)
 {
     struct settings_message news = {0};
-    const struct upstream *upstream = &worker->settings.upstream;
 
     if (!decode_settings(message, &news)) {
         settings_free(&news.settings);
@@ -51,13 +50,9 @@ static bool apply_settings(struct worker *worker, struct message *message, struc
     }
     settings_free(&worker->settings);
     worker->settings = news.settings;
-    tls_configure(&worker->tls, news.leaf_key, &worker->settings);
+    dialer_configure(&worker->dialer, news.leaf_key);
     tls_configure_gateway(&worker->tls, news.gateway_chain, news.gateway_key);
     leaves_set_issuer(&worker->leaves, news.ca_serial);
-    resolver_release(worker->dialer.resolver);
-    worker->dialer.resolver =
-        resolver_new(&worker->loop, upstream->resolvers, upstream->resolver_count,
-                     upstream->resolver_count == 0 || upstream->resolvers_are_systems);
     asks_deny_all(worker);
     for_each_sandbox(worker, clear_pool); /* they were dialled and verified by the old settings */
     if (!worker->configured)

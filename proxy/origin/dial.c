@@ -327,3 +327,14 @@ bool dial_admits_any(void *argument, const struct destination *destination)
     (void)argument, (void)destination;
     return true;
 }
+
+void dialer_configure(struct dialer *dialer, struct span leaf_key)
+{
+    const struct upstream *upstream = &dialer->settings->upstream;
+
+    tls_configure(dialer->tls, leaf_key, dialer->settings);
+    resolver_release(dialer->resolver);
+    dialer->resolver =
+        resolver_new(dialer->loop, upstream->resolvers, upstream->resolver_count,
+                     upstream->resolver_count == 0 || upstream->resolvers_are_systems);
+}

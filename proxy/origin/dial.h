@@ -20,6 +20,9 @@ struct dialer {
     size_t own_address_count;
 };
 
+/* Whenever `settings` has changed. `leaf_key` is empty where there are no clients. */
+void dialer_configure(struct dialer *dialer, struct span leaf_key);
+
 enum dial_for {
     DIAL_BYTES,
     DIAL_HOST_LOOPBACK, /* bytes, to this machine, whatever `host` says */
