@@ -103,3 +103,8 @@ bool wire_done(const struct wire_reader *in)
 {
     return !in->failed && in->rest.len == 0;
 }
+
+struct span wire_get_counted(struct wire_reader *in, size_t size)
+{
+    return wire_get_raw(in, wire_get_big(in, size));
+}

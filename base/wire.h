@@ -31,6 +31,7 @@ struct span wire_get_raw(struct wire_reader *in, size_t n);
 /* Big-endian numbers of 1 to 4 bytes, as network protocols have them. */
 void wire_put_big(struct buffer *out, uint32_t value, size_t size);
 uint32_t wire_get_big(struct wire_reader *in, size_t size);
+struct span wire_get_counted(struct wire_reader *in, size_t size); /* bytes after such a length */
 
 /* Whether every read succeeded and nothing is left over. */
 bool wire_done(const struct wire_reader *in);

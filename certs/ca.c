@@ -1,10 +1,10 @@
 #include "certs/ca.h"
 
+#include "base/clock.h"
 #include "certs/x509.h"
 #include "policy/host.h"
 
 #include <sodium.h>
-#include <time.h>
 
 #define LIFETIME_MS (3653 * DAY_MS)
 #define WARNING_MS (30 * DAY_MS)
@@ -167,25 +167,14 @@ int64_t ca_expires_ms(const struct ca *ca)
     return ca->expires_ms;
 }
 
-const char *ca_format_date(int64_t ms, char out[CA_DATE_SIZE])
-{
-    time_t seconds = (time_t)(ms / 1000);
-    struct tm parts;
-
-    if (!gmtime_r(&seconds, &parts) || !strftime(out, CA_DATE_SIZE, "%Y-%m-%d", &parts))
-        out[0] = '\0';
-    return out;
-}
-
 enum ca_health ca_health(const struct ca *ca, int64_t now_ms, struct error *advice)
 {
     bool expired = now_ms >= ca->expires_ms;
-    char date[CA_DATE_SIZE];
 
     if (now_ms < ca->starts_ms) {
         error_set(advice, ERROR_FAILURE,
                   "the CA is not valid until %s; check the clock, or run `keysluice ca rotate`",
-                  ca_format_date(ca->starts_ms, date));
+                  clock_format(ca->starts_ms, "%F").text);
         return CA_EXPIRED;
     }
     if (ca->expires_ms - now_ms > WARNING_MS)
@@ -193,6 +182,6 @@ enum ca_health ca_health(const struct ca *ca, int64_t now_ms, struct error *advi
     error_set(
         advice, ERROR_FAILURE,
         "the CA %s on %s; run `keysluice ca rotate`, or `keysluice ca import` with a newer one",
-        expired ? "expired" : "expires", ca_format_date(ca->expires_ms, date));
+        expired ? "expired" : "expires", clock_format(ca->expires_ms, "%F").text);
     return expired ? CA_EXPIRED : CA_EXPIRING;
 }

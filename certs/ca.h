@@ -9,7 +9,6 @@
 
 enum {
     CA_MAX_DOMAINS = 256,
-    CA_DATE_SIZE = 16,
 };
 
 struct ca;
@@ -40,9 +39,6 @@ EVP_PKEY *ca_key(const struct ca *ca);
 struct span ca_intermediates(const struct ca *ca);
 
 int64_t ca_expires_ms(const struct ca *ca);
-
-/* YYYY-MM-DD, in UTC. Returns `out`. */
-const char *ca_format_date(int64_t ms, char out[CA_DATE_SIZE]);
 
 enum ca_health {
     CA_EXPIRED,  /* or not valid yet: nothing can be minted */

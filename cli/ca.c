@@ -67,12 +67,11 @@ static bool install(struct context *context, struct ca *ca, const char *how, str
     struct error ignored = {0};
     struct ca *old = vault_ca(context->vault, &ignored);
     bool done = vault_set_ca(context->vault, ca, err);
-    char date[CA_DATE_SIZE];
 
     if (done) {
         say("the new CA is valid until %s. A daemon's sandboxes need it now, from `keysluice env` "
             "or `keysluice ca`; a `run` keeps the old one until it ends",
-            ca_format_date(ca_expires_ms(ca), date));
+            clock_format(ca_expires_ms(ca), "%F").text);
         warn_of_expiry(ca);
         if (is_constrained(old) && !is_constrained(ca))
             say_warning("the old CA was limited to some domains, and this one is not");

@@ -9,7 +9,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     FIRST_PAUSE_MS = 25, /* only asking again shows what other workers have settled */
@@ -170,14 +169,11 @@ static char *describe_account(const struct account *account)
 
 static void refuse_as_spent(struct reservation *r, const struct account *account)
 {
-    time_t end = (time_t)(period_end_ms(account->budget.period, clock_wall_ms()) / 1000);
-    char *subject = describe_account(account), sequel[64] = "only its owner can raise it";
-    struct tm date;
-
-    if (end && gmtime_r(&end, &date))
-        strftime(sequel, sizeof sequel, "it resets at %F %R UTC", &date);
-
-    char *detail = xformat("%s is used up; %s", subject, sequel);
+    int64_t end_ms = period_end_ms(account->budget.period, clock_wall_ms());
+    char *subject = describe_account(account);
+    char *detail = xformat("%s is used up; %s", subject,
+                           end_ms ? clock_format(end_ms, "it resets at %F %R UTC").text
+                                  : "only its owner can raise it");
 
     free(subject);
     refuse(r, REASON_BUDGET_EXHAUSTED, detail);

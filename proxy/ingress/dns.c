@@ -158,7 +158,7 @@ static size_t on_data(void *owner, struct span bytes)
     size_t taken = 0;
 
     for (;; taken = bytes.len - in.rest.len) {
-        struct span message = wire_get_raw(&in, wire_get_big(&in, 2));
+        struct span message = wire_get_counted(&in, 2);
 
         if (in.failed || (taken && conn_must_yield(client->conn)))
             break;

@@ -11,19 +11,13 @@ enum {
     RANDOM_SIZE = 32,
 };
 
-/* Bytes after their length, which takes `size` bytes (RFC 8446 section 3.4). */
-static struct span get_vector(struct wire_reader *in, size_t size)
-{
-    return wire_get_raw(in, wire_get_big(in, size));
-}
-
 /* RFC 6066 section 3: a list, which in practice holds one ASCII name. */
 static bool read_name(struct span extension, struct host *name)
 {
     struct wire_reader outer = {.rest = extension};
-    struct wire_reader list = {.rest = get_vector(&outer, 2)};
+    struct wire_reader list = {.rest = wire_get_counted(&outer, 2)};
     uint8_t type = wire_get_u8(&list);
-    struct span text = get_vector(&list, 2);
+    struct span text = wire_get_counted(&list, 2);
 
     for (size_t i = 0; i < text.len; i++)
         if (text.ptr[i] & 0x80)
@@ -38,15 +32,15 @@ static enum hello read_body(struct span body, struct host *name)
     enum hello result = HELLO_UNNAMED;
 
     wire_get_raw(&in, 2 + RANDOM_SIZE);
-    get_vector(&in, 1); /* the session */
-    get_vector(&in, 2); /* the ciphers */
-    get_vector(&in, 1); /* the compression methods */
+    wire_get_counted(&in, 1); /* the session */
+    wire_get_counted(&in, 2); /* the ciphers */
+    wire_get_counted(&in, 1); /* the compression methods */
 
-    struct wire_reader extensions = {.rest = in.rest.len ? get_vector(&in, 2) : in.rest};
+    struct wire_reader extensions = {.rest = in.rest.len ? wire_get_counted(&in, 2) : in.rest};
 
     while (extensions.rest.len && !extensions.failed) {
         uint32_t type = wire_get_big(&extensions, 2);
-        struct span content = get_vector(&extensions, 2);
+        struct span content = wire_get_counted(&extensions, 2);
 
         if (type != SERVER_NAME_EXTENSION)
             continue;
@@ -64,7 +58,7 @@ static enum hello read_message(struct span message, struct host *name)
     if (wire_get_u8(&in) != CLIENT_HELLO)
         return HELLO_MALFORMED;
 
-    struct span body = get_vector(&in, 3);
+    struct span body = wire_get_counted(&in, 3);
 
     if (in.failed)
         return HELLO_INCOMPLETE;
@@ -82,7 +76,7 @@ enum hello hello_read(struct span bytes, struct host *name)
 
         wire_get_raw(&in, 2); /* the version */
 
-        struct span fragment = get_vector(&in, 2);
+        struct span fragment = wire_get_counted(&in, 2);
 
         if (in.failed)
             break;

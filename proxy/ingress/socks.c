@@ -70,11 +70,6 @@ static const struct greeting no_such_type = {.write_refusal = write_no_such_type
 static const struct greeting no_method = {.write_refusal = write_no_method};
 static const struct greeting wrong_password = {.write_refusal = write_wrong_password};
 
-static struct span get_counted(struct wire_reader *in)
-{
-    return wire_get_raw(in, wire_get_u8(in));
-}
-
 /* Each step takes nothing until its whole message, of at most 513 bytes, is there. */
 static size_t on_request(void *owner, struct span bytes)
 {
@@ -82,7 +77,7 @@ static size_t on_request(void *owner, struct span bytes)
     struct wire_reader in = {.rest = bytes};
     uint8_t version = wire_get_u8(&in), command = wire_get_u8(&in);
     uint8_t reserved = wire_get_u8(&in), type = wire_get_u8(&in);
-    struct span address = type == ADDRESS_NAME   ? get_counted(&in)
+    struct span address = type == ADDRESS_NAME   ? wire_get_counted(&in, 1)
                           : type == ADDRESS_IPV4 ? wire_get_raw(&in, 4)
                           : type == ADDRESS_IPV6 ? wire_get_raw(&in, 16)
                                                  : SPAN("");
@@ -118,9 +113,9 @@ static size_t on_password(void *owner, struct span bytes)
     struct wire_reader in = {.rest = bytes};
     uint8_t version = wire_get_u8(&in);
 
-    get_counted(&in); /* the user */
+    wire_get_counted(&in, 1); /* the user */
 
-    struct span token = get_counted(&in);
+    struct span token = wire_get_counted(&in, 1);
 
     if (in.failed)
         return 0;
@@ -144,7 +139,7 @@ static size_t on_methods(void *owner, struct span bytes)
 {
     struct client *client = owner;
     struct wire_reader in = {.rest = span_skip(bytes, 1)};
-    struct span methods = get_counted(&in);
+    struct span methods = wire_get_counted(&in, 1);
     enum reason reason = REASON_UNKNOWN_SANDBOX;
 
     if (in.failed)
