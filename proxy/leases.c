@@ -4,22 +4,6 @@
 #include "proxy/filters/keys.h"
 #include "proxy/worker.h"
 
-static void replace(struct sandboxes *all, struct secret **secret, struct span value)
-{
-    secret_free(*secret);
-    *secret = value.len ? secret_shared(&all->secrets, value) : NULL;
-}
-
-void key_set_lease(struct sandboxes *all, struct key *key, const struct lease_message *lease)
-{
-    key->lease = lease->id;
-    key->expires_ms = lease->expires_ms;
-    key->failing = lease->failing;
-    key->refused &= lease->doubted && !lease->failing;
-    replace(all, &key->secret, lease->token);
-    replace(all, &key->previous, lease->previous);
-}
-
 static bool is_fresh(const struct key *key)
 {
     return key->secret && clock_wall_ms() < key->expires_ms;
@@ -75,8 +59,7 @@ static void apply(struct sandboxes *all, struct sandbox *sandbox, const struct l
     for (size_t i = 0; i < policy_credential_count(grant->policy); i++) {
         if (grant->keys[i].lease != lease->id)
             continue;
-        key_set_lease(all, &grant->keys[i], lease);
-        grant_match_again(all, grant);
+        grant_renew(&all->keyring, grant, &grant->keys[i], lease);
         leases_wake(sandbox);
     }
 }

@@ -7,9 +7,6 @@
 #include "proxy/passage.h"
 #include "proxy/sandbox.h"
 
-/* For a key of a new grant, and again on each change. */
-void key_set_lease(struct sandboxes *all, struct key *key, const struct lease_message *lease);
-
 /* Whether it has a secret to send now, or will know soon. */
 bool key_lease_is_hopeful(const struct key *key);
 

@@ -1,7 +1,7 @@
 libkeysluice_a_SOURCES += \
 	proxy/ask.c proxy/ask_describe.c proxy/budget.c proxy/client.c proxy/confine.c \
 	proxy/confine_calls.c proxy/confine_files.c proxy/dialect.c proxy/exchange.c \
-	proxy/helper.c proxy/hold.c proxy/inspect.c proxy/leases.c proxy/leaves.c \
+	proxy/grant.c proxy/helper.c proxy/hold.c proxy/inspect.c proxy/leases.c proxy/leaves.c \
 	proxy/passage.c proxy/postponed.c proxy/rates.c proxy/recorder.c proxy/refusal.c \
 	proxy/relay.c proxy/sandbox.c proxy/slate.c proxy/worker.c \
 	proxy/aws/chunks.c proxy/aws/claim.c proxy/aws/plan.c proxy/aws/scope.c \

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "proxy/leases.h"
-#include "vault/aws_key.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -20,91 +19,6 @@ static struct span id_key(const uint32_t *id)
 static struct span source_key(const struct cidr *source)
 {
     return span_at(source, sizeof *source);
-}
-
-static void free_grant(struct grant *grant)
-{
-    for (size_t i = 0; grant->policy && i < policy_credential_count(grant->policy); i++) {
-        secret_free(grant->keys[i].secret);
-        secret_free(grant->keys[i].previous);
-        secret_free(grant->keys[i].replaced);
-    }
-    matcher_release(grant->matcher);
-    secret_free(grant->token_key);
-    policy_free(grant->policy);
-    arena_free(&grant->arena);
-}
-
-/* Writes one or two. An AWS key's ID is left out: it is no secret, and APIs return it. */
-static size_t secret_parts(const struct credential *credential, const struct secret *secret,
-                           struct span *parts)
-{
-    struct aws_key key;
-
-    parts[0] = secret_reveal(secret);
-    if (credential->type != CREDENTIAL_AWS || !aws_key_parse(parts[0], &key))
-        return 1;
-    parts[0] = key.secret;
-    parts[1] = key.token;
-    return 2;
-}
-
-void grant_match_again(struct sandboxes *all, struct grant *grant)
-{
-    struct span values[6 * POLICY_MAX_CREDENTIALS];
-    size_t count = 0;
-
-    for (size_t i = 0; i < policy_credential_count(grant->policy); i++) {
-        const struct secret *secrets[] = {grant->keys[i].secret, grant->keys[i].previous,
-                                          grant->keys[i].replaced};
-
-        for (size_t k = 0; k < COUNT_OF(secrets); k++)
-            if (secrets[k])
-                count +=
-                    secret_parts(policy_credential(grant->policy, i), secrets[k], values + count);
-    }
-    matcher_release(grant->matcher);
-    grant->matcher = matcher_shared(&all->matchers, values, count);
-}
-
-static void remember_replaced(struct sandboxes *all, struct key *key, const char *name,
-                              const struct grant *old)
-{
-    for (size_t i = 0; old && i < policy_credential_count(old->policy); i++) {
-        const struct key *was = &old->keys[i];
-        const struct secret *replaced =
-            was->secret && was->secret != key->secret ? was->secret : was->replaced;
-
-        if (replaced && strcmp(policy_credential(old->policy, i)->name, name) == 0)
-            key->replaced = secret_shared(&all->secrets, secret_reveal(replaced));
-    }
-}
-
-/* `old` is the grant that it will replace, or NULL. */
-static bool read_grant(struct sandboxes *all, const struct sandbox_message *message,
-                       const struct grant *old, struct grant *grant, struct error *err)
-{
-    *grant = (struct grant){.policy = sandbox_message_policy(message, err)};
-    if (!grant->policy)
-        return false;
-    grant->keys = arena_alloc(&grant->arena, message->credential_count, sizeof *grant->keys);
-    for (size_t i = 0; i < message->credential_count; i++) {
-        const struct credential_message *credential = &message->credentials[i];
-
-        grant->keys[i].placeholder = arena_copy(&grant->arena, credential->placeholder);
-        if (credential->state == SECRET_PRESENT)
-            grant->keys[i].secret = secret_shared(&all->secrets, credential->secret);
-        else
-            key_set_lease(all, &grant->keys[i], &credential->lease);
-        remember_replaced(all, &grant->keys[i], policy_credential(grant->policy, i)->name, old);
-    }
-    grant_match_again(all, grant);
-    if (message->token_key.len)
-        grant->token_key = secret_new(message->token_key);
-    grant->sources = arena_alloc(&grant->arena, message->source_count, sizeof *grant->sources);
-    for (; grant->source_count < message->source_count; grant->source_count++)
-        grant->sources[grant->source_count] = message->sources[grant->source_count];
-    return true;
 }
 
 static uint32_t *prefix_uses(struct sandboxes *all, const struct cidr *source)
@@ -204,7 +118,7 @@ bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message,
     struct sandbox *sandbox = sandbox_by_id(all, message->id);
     struct grant grant;
 
-    if (!read_grant(all, message, sandbox ? &sandbox->grant : NULL, &grant, err))
+    if (!grant_read(&all->keyring, message, sandbox ? &sandbox->grant : NULL, &grant, err))
         return false;
     if (!sandbox)
         sandbox = add_sandbox(all, message);
@@ -222,7 +136,7 @@ bool sandboxes_put(struct sandboxes *all, const struct sandbox_message *message,
     passages_judge_again(&sandbox->passages); /* after which nothing borrows from `old` */
     if (old.policy)
         pool_clear(&sandbox->pool);
-    free_grant(&old);
+    grant_free(&old);
     leases_wake(sandbox);
     return true;
 }
@@ -259,7 +173,7 @@ void sandboxes_remove_all(struct sandboxes *all)
         close(all->slates);
     table_free(&all->by_name);
     table_free(&all->by_source);
-    *all = (struct sandboxes){.secrets = all->secrets, .matchers = all->matchers};
+    *all = (struct sandboxes){.keyring = all->keyring};
     for (size_t at = 0; (sandbox = table_next(&by_id, &at));)
         end_sandbox(sandbox);
     table_free(&by_id);
@@ -326,7 +240,7 @@ void sandbox_release(struct sandbox *sandbox)
     leaf_user_free(&sandbox->leaves);
     shelf_clear(&sandbox->sessions);
     slate_free(&sandbox->slate);
-    free_grant(&sandbox->grant);
+    grant_free(&sandbox->grant);
     free(sandbox->name);
     free(sandbox);
 }

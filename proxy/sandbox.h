@@ -2,37 +2,11 @@
  * (secrets, placeholders, origin connections, synthetic addresses, counters) lives in here. */
 #pragma once
 
-#include "keeper/messages.h"
-#include "proxy/ingress/names.h"
+#include "proxy/grant.h"
 #include "proxy/leaves.h"
-#include "proxy/mask/matcher.h"
 #include "proxy/net/share.h"
 #include "proxy/origin/pool.h"
 #include "proxy/rates.h"
-
-/* What a sandbox holds for one credential of its policy, and what that stands for. */
-struct key {
-    struct span placeholder;
-    struct secret *secret;   /* NULL when it cannot be had */
-    struct secret *replaced; /* what it was before the last change, which a host may still echo */
-
-    /* For one that runs out: see proxy/leases.h. */
-    uint32_t lease;
-    struct secret *previous;
-    int64_t expires_ms, next_complaint_ms;
-    bool failing, refused;
-};
-
-/* What the keeper said last. It is replaced whole. */
-struct grant {
-    struct policy *policy;
-    struct key *keys;        /* by the credential's index */
-    struct matcher *matcher; /* for every secret value of those keys; NULL if there is none */
-    struct secret *token_key;
-    struct cidr *sources;
-    size_t source_count;
-    struct arena arena;
-};
 
 struct sandbox {
     uint32_t id;
@@ -63,8 +37,8 @@ struct sandbox {
 /* The zero value is empty. */
 struct sandboxes {
     struct table by_id, by_name, by_source;
-    uint32_t prefix_uses[2][129];   /* how many sources have each length, for IPv4 and IPv6 */
-    struct table secrets, matchers; /* one of each for all who hold it: locked memory is scarce */
+    uint32_t prefix_uses[2][129]; /* how many sources have each length, for IPv4 and IPv6 */
+    struct keyring keyring;
     bool has_slates;
     int slates;
 };
@@ -90,6 +64,3 @@ void sandbox_watch_expiry(struct sandbox *sandbox, struct loop *loop, int64_t at
 /* A removed sandbox stays in memory while it is held. */
 struct sandbox *sandbox_hold(struct sandbox *sandbox);
 void sandbox_release(struct sandbox *sandbox);
-
-/* After a key's secret has changed. */
-void grant_match_again(struct sandboxes *all, struct grant *grant);

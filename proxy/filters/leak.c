@@ -60,7 +60,7 @@ void leak_scrub(const struct sandboxes *all, const struct sandbox *sandbox,
     if (sandbox)
         scrub(sandbox->grant.matcher, begin, arena);
     else
-        for (size_t at = 0; (matcher = table_next(&all->matchers, &at));)
+        for (size_t at = 0; (matcher = table_next(&all->keyring.matchers, &at));)
             scrub(matcher, begin, arena);
 }
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "proxy/filters/leak.h"
 #include "proxy/ingress/dns_message.h"
+#include "proxy/ingress/names.h"
 #include "proxy/worker.h"
 
 enum {

@@ -1,5 +1,6 @@
 #include "proxy/ingress/transparent.h"
 
+#include "proxy/ingress/names.h"
 #include "proxy/ingress/program.h"
 #include "proxy/ingress/tunnel.h"
 #include "proxy/net/socket.h"
