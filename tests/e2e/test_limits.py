@@ -47,6 +47,16 @@ def assert_over(answer, key, reason="overloaded"):
     assert f"limits.{key}" in answer.json["detail"]
 
 
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_for(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "the process to stop")
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
 def test_every_limit_is_set_by_a_test():
     here = Path(__file__).parent
     keys = re.findall(r"X\((\w+), LIMIT_", (here.parents[1] / "keeper/settings.h").read_text())
@@ -205,6 +215,22 @@ def test_sandbox_leaves_room_in_the_queue_of_approvals(pair, home):
     ask(two, "/neighbours")
 
 
+def test_questions_that_a_busy_keeper_has_not_heard_leave_room_too(pair, home):
+    one, two = pair(streams=2000)
+    flood, quiet = frames.dial(one, HOST), frames.dial(two, HOST)
+    keeper = pair.daemon.process.family()[0]
+
+    with stopped(keeper):
+        *held, last = [flood.request(method="PUT") for _ in range(1025)]
+        flood.until(lambda: flood.streams[last].over)
+        quiet.request("/neighbours", "PUT")
+        quiet.sync()
+
+    assert b"want approval at once" in flood.streams[last].content
+    assert not any(flood.streams[number].blocks for number in held)
+    wait_for(lambda: "/neighbours" in home.run("approve", "--json").stdout, "the question")
+
+
 def test_idle_origin_connections(pair, origin):
     one, two = pair(pool_size=1)
 
@@ -310,15 +336,10 @@ def test_request_does_not_wait_for_a_neighbours_flood(pair, home, flood):
     count = 900
     (wire, data), quiet = flood(one, count), two.connect(URL)
     assert quiet.get("/").body == "ok"
-    worker = pair.daemon.process.family()[1]
 
-    os.kill(worker, signal.SIGSTOP)
-    try:
-        wait_for(lambda: ") T " in Path(f"/proc/{worker}/stat").read_text(), "the worker to stop")
+    with stopped(pair.daemon.process.family()[1]):
         wire.send(data)
         quiet.send("GET", "/", {"Host": "b.test"})
-    finally:
-        os.kill(worker, signal.SIGCONT)
 
     assert quiet.read().reason == "host-mismatch"
     wait_for(lambda: len(home.records(action_id=2)) == count + 1, "every refusal")
