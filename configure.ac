@@ -13,7 +13,9 @@ AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([keysluice needs Linux])])
 
 PKG_CHECK_MODULES([DEPS], [openssl >= 3.0 libevent_core >= 2.1 libevent_extra yaml-0.1 libsodium
                            libcares jansson libidn2 libpsl libseccomp libmnl libnftnl libnghttp2
-                           zlib libbrotlidec libbrotlienc libzstd yajl sqlite3 hiredis])
+                           zlib libbrotlidec libbrotlienc libzstd yajl hiredis])
+dnl For its header only: base/libsqlite.c loads the library.
+PKG_CHECK_MODULES([SQLITE], [sqlite3])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 
@@ -57,6 +59,11 @@ AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
 HARDENING_CFLAGS="-fPIE -fstack-protector-strong -fno-strict-aliasing"
 HARDENING_LDFLAGS="-pie -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed"
 KS_TRY_FLAGS([HARDENING_CFLAGS], [-fstack-clash-protection -fcf-protection -mbranch-protection=standard])
+dnl 70 KiB less to read at each start. A linker that lacks it only warns.
+saved_LDFLAGS=$LDFLAGS
+LDFLAGS="$LDFLAGS -Wl,--fatal-warnings"
+KS_TRY_FLAGS([HARDENING_LDFLAGS], [-Wl,-z,pack-relative-relocs])
+LDFLAGS=$saved_LDFLAGS
 AS_IF([test "$enable_sanitizers" = yes],
       [HARDENING_CFLAGS="$HARDENING_CFLAGS -fsanitize=address,undefined"
        HARDENING_CFLAGS="$HARDENING_CFLAGS -fno-sanitize-recover=all -fno-omit-frame-pointer"],

@@ -3,10 +3,11 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/format.h"
+#include "base/libsqlite.h"
 #include "base/say.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <sqlite3.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -31,7 +32,7 @@ static const char schema[] =
 #define MAKE_GONE "UPDATE sandboxes SET state = 'gone', expires_ms = NULL, definition = NULL "
 
 struct roster_store {
-    sqlite3 *db;
+    sqlite3 *db; /* NULL while it rests */
     char *path;
     int64_t gone; /* at most this many rows are */
     int status;   /* the first failure since `begin`; nothing more is run after it */
@@ -54,7 +55,7 @@ static bool note(struct roster_store *store, int status)
 static void run_script(struct roster_store *store, const char *sql)
 {
     if (store->status == SQLITE_OK)
-        note(store, sqlite3_exec(store->db, sql, NULL, NULL, NULL));
+        note(store, libsqlite->exec(store->db, sql, NULL, NULL, NULL));
 }
 
 /* NULL after a failure, which sqlite3_step and sqlite3_finalize both accept. */
@@ -63,20 +64,20 @@ static sqlite3_stmt *prepare(struct roster_store *store, const char *sql, struct
     sqlite3_stmt *statement = NULL;
 
     if (store->status != SQLITE_OK ||
-        !note(store, sqlite3_prepare_v2(store->db, sql, -1, &statement, NULL)))
+        !note(store, libsqlite->prepare_v2(store->db, sql, -1, &statement, NULL)))
         return NULL;
-    sqlite3_bind_text(statement, 1, values.name, -1, SQLITE_STATIC);
-    sqlite3_bind_int64(statement, 2, values.generation);
+    libsqlite->bind_text(statement, 1, values.name, -1, SQLITE_STATIC);
+    libsqlite->bind_int64(statement, 2, values.generation);
     if (values.expires_ms)
-        sqlite3_bind_int64(statement, 3, values.expires_ms);
-    sqlite3_bind_text(statement, 4, values.definition.ptr, (int)values.definition.len,
-                      SQLITE_STATIC);
+        libsqlite->bind_int64(statement, 3, values.expires_ms);
+    libsqlite->bind_text(statement, 4, values.definition.ptr, (int)values.definition.len,
+                         SQLITE_STATIC);
     return statement;
 }
 
 static bool next_row(struct roster_store *store, sqlite3_stmt *statement)
 {
-    int status = statement ? sqlite3_step(statement) : SQLITE_DONE;
+    int status = statement ? libsqlite->step(statement) : SQLITE_DONE;
 
     return note(store, status) && status == SQLITE_ROW;
 }
@@ -85,9 +86,9 @@ static bool next_row(struct roster_store *store, sqlite3_stmt *statement)
 static int64_t run(struct roster_store *store, const char *sql, struct values values)
 {
     sqlite3_stmt *statement = prepare(store, sql, values);
-    int64_t number = next_row(store, statement) ? sqlite3_column_int64(statement, 0) : 0;
+    int64_t number = next_row(store, statement) ? libsqlite->column_int64(statement, 0) : 0;
 
-    note(store, sqlite3_finalize(statement));
+    note(store, libsqlite->finalize(statement));
     return number;
 }
 
@@ -96,18 +97,11 @@ static int64_t ask(struct roster_store *store, const char *sql)
     return run(store, sql, (struct values){0});
 }
 
-static void begin(struct roster_store *store, enum durability durability)
-{
-    store->status = SQLITE_OK;
-    run_script(store, durability == FILE_DURABLE ? "PRAGMA synchronous = FULL; BEGIN"
-                                                 : "PRAGMA synchronous = NORMAL; BEGIN");
-}
-
 static bool explain(const struct roster_store *store, struct error *err)
 {
     bool damaged = store->status == SQLITE_CORRUPT || store->status == SQLITE_NOTADB;
 
-    return fail(err, "cannot use %s: %s%s", store->path, sqlite3_errstr(store->status),
+    return fail(err, "cannot use %s: %s%s", store->path, libsqlite->errstr(store->status),
                 damaged ? "; restore it, or move it away, which forgets the sandboxes that were "
                           "added and the tokens that were revoked"
                         : "");
@@ -118,29 +112,29 @@ static bool commit(struct roster_store *store, struct error *err)
     run_script(store, "COMMIT");
     if (store->status == SQLITE_OK)
         return true;
-    sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
+    libsqlite->exec(store->db, "ROLLBACK", NULL, NULL, NULL);
     return explain(store, err);
 }
 
 /* ---- Opening ---- */
 
-static bool check_format(struct roster_store *store, struct error *err)
+static bool check_format(struct roster_store *store, bool may_be_new, struct error *err)
 {
     /* The daemon's lock on the home already keeps others out. This way no memory is shared. */
     run_script(store, "PRAGMA locking_mode = EXCLUSIVE");
 
     /* Until the version is known, closing must not fold the file's log into it. */
-    sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    libsqlite->db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
 
     int64_t version = ask(store, "PRAGMA user_version");
     bool is_empty = ask(store, "SELECT count(*) FROM sqlite_master") == 0;
 
-    if (!is_empty && ask(store, "PRAGMA application_id") != APPLICATION_ID)
+    if (is_empty ? !may_be_new : ask(store, "PRAGMA application_id") != APPLICATION_ID)
         note(store, SQLITE_NOTADB);
     if (store->status == SQLITE_OK &&
         !format_check(store->path, "sandbox", (uint64_t)version, FORMAT_VERSION, err))
         return false;
-    sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    libsqlite->db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
     run_script(store, "PRAGMA journal_mode = WAL; PRAGMA temp_store = MEMORY; BEGIN");
     if (is_empty) {
         char *marks = xformat("PRAGMA application_id = %d; PRAGMA user_version = %d",
@@ -154,43 +148,71 @@ static bool check_format(struct roster_store *store, struct error *err)
     return commit(store, err);
 }
 
+/* Once the daemon runs, a new file would take back every revocation. */
+static bool open_file(struct roster_store *store, bool may_be_new, struct error *err)
+{
+    /* SQLite would let others read it. Its log takes the mode of this file. */
+    int fd = open(store->path, O_RDWR | O_CLOEXEC | (may_be_new ? O_CREAT : 0), 0600);
+
+    if (fd < 0 && errno == ENOENT && !may_be_new)
+        return fail(err, "%s is gone; restore it, or restart the daemon", store->path);
+    if (fd < 0)
+        return fail_errno(err, "cannot open %s", store->path);
+    close(fd);
+    if (!libsqlite_load(err))
+        return false;
+    store->status = libsqlite->open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL);
+    if (check_format(store, may_be_new, err))
+        return true;
+    roster_store_rest(store);
+    return false;
+}
+
 struct roster_store *roster_store_open(const char *home, struct error *err)
 {
     struct roster_store *store = xcalloc(1, sizeof *store);
 
     store->path = path_join(home, "sandboxes.db");
-
-    /* SQLite would let others read it. Its log takes the mode of this file. */
-    int fd = open(store->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-
-    if (fd < 0) {
-        error_set_errno(err, "cannot open %s", store->path);
-    } else {
-        close(fd);
-        note(store, sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL));
-        if (check_format(store, err))
-            return store;
-    }
+    if (open_file(store, true, err))
+        return store;
     roster_store_close(store);
     return NULL;
+}
+
+void roster_store_rest(struct roster_store *store)
+{
+    if (store->db)
+        libsqlite->close(store->db);
+    store->db = NULL;
+    libsqlite_unload();
 }
 
 void roster_store_close(struct roster_store *store)
 {
     if (!store)
         return;
-    sqlite3_close(store->db);
+    roster_store_rest(store);
     free(store->path);
     free(store);
 }
 
 /* ---- Reading and changing ---- */
 
+static bool begin(struct roster_store *store, enum durability durability, struct error *err)
+{
+    if (!store->db && !open_file(store, false, err))
+        return false;
+    store->status = SQLITE_OK;
+    run_script(store, durability == FILE_DURABLE ? "PRAGMA synchronous = FULL; BEGIN"
+                                                 : "PRAGMA synchronous = NORMAL; BEGIN");
+    return true;
+}
+
 static struct span text_at(sqlite3_stmt *row, int column)
 {
-    const unsigned char *text = sqlite3_column_text(row, column);
+    const unsigned char *text = libsqlite->column_text(row, column);
 
-    return text ? span_at(text, (size_t)sqlite3_column_bytes(row, column)) : SPAN("");
+    return text ? span_at(text, (size_t)libsqlite->column_bytes(row, column)) : SPAN("");
 }
 
 bool roster_store_each(struct roster_store *store,
@@ -210,19 +232,19 @@ bool roster_store_each(struct roster_store *store,
         struct stored_sandbox stored = {
             .name = text_at(rows, 0).ptr,
             .definition = text_at(rows, 1),
-            .generation = (uint64_t)sqlite3_column_int64(rows, 2),
-            .expires_ms = sqlite3_column_int64(rows, 3),
+            .generation = (uint64_t)libsqlite->column_int64(rows, 2),
+            .expires_ms = libsqlite->column_int64(rows, 3),
         };
 
         ok = visit(arg, &stored, err);
     }
-    sqlite3_finalize(rows);
+    libsqlite->finalize(rows);
     return ok && (store->status == SQLITE_OK || explain(store, err));
 }
 
 static void count_gone(struct roster_store *store)
 {
-    store->gone += sqlite3_changes(store->db);
+    store->gone += libsqlite->changes(store->db);
     if (store->gone <= MAX_GONE)
         return;
     store->gone = ask(store, "SELECT count(*) FROM sandboxes WHERE state = 'gone'");
@@ -280,7 +302,7 @@ static size_t mark_undeclared_gone(struct roster_store *store, const struct rost
             names[count++] = arena_copy(&arena, text_at(rows, 0)).ptr;
         }
     }
-    sqlite3_finalize(rows);
+    libsqlite->finalize(rows);
     for (size_t i = 0; i < count; i++)
         mark_gone(store, names[i]);
     arena_free(&arena);
@@ -291,7 +313,8 @@ bool roster_store_declare(struct roster_store *store, struct roster *roster, str
 {
     struct roster_entry *entry;
 
-    begin(store, FILE_DURABLE);
+    if (!begin(store, FILE_DURABLE, err))
+        return false;
     for (size_t at = 0; (entry = table_next(&roster->entries, &at));)
         if (!entry->spec.is_added)
             declare(store, &entry->spec);
@@ -317,7 +340,8 @@ static void put(struct roster_store *store, const struct sandbox_spec *spec, str
 bool roster_store_add(struct roster_store *store, struct sandbox_spec *spec, struct span definition,
                       struct error *err)
 {
-    begin(store, FILE_CACHED);
+    if (!begin(store, FILE_CACHED, err))
+        return false;
     spec->generation = (uint64_t)unused_generation(store, spec->name);
     put(store, spec, definition);
     return commit(store, err);
@@ -326,7 +350,8 @@ bool roster_store_add(struct roster_store *store, struct sandbox_spec *spec, str
 bool roster_store_replace(struct roster_store *store, const struct sandbox_spec *spec,
                           struct span definition, struct error *err)
 {
-    begin(store, FILE_DURABLE);
+    if (!begin(store, FILE_DURABLE, err))
+        return false;
     put(store, spec, definition);
     return commit(store, err);
 }
@@ -334,7 +359,8 @@ bool roster_store_replace(struct roster_store *store, const struct sandbox_spec 
 bool roster_store_rotate(struct roster_store *store, const char *name, uint64_t generation,
                          struct error *err)
 {
-    begin(store, FILE_DURABLE);
+    if (!begin(store, FILE_DURABLE, err))
+        return false;
     run(store, "UPDATE sandboxes SET generation = ?2 WHERE name = ?1",
         (struct values){.name = name, .generation = (int64_t)generation});
     return commit(store, err);
@@ -342,7 +368,8 @@ bool roster_store_rotate(struct roster_store *store, const char *name, uint64_t 
 
 bool roster_store_remove(struct roster_store *store, const char *name, struct error *err)
 {
-    begin(store, FILE_DURABLE);
+    if (!begin(store, FILE_DURABLE, err))
+        return false;
     mark_gone(store, name);
     return commit(store, err);
 }
@@ -351,7 +378,8 @@ void roster_store_drop_expired(struct roster_store *store, int64_t now_ms)
 {
     struct error ignored;
 
-    begin(store, FILE_CACHED);
+    if (!begin(store, FILE_CACHED, &ignored))
+        return;
     run(store, MAKE_GONE "WHERE expires_ms <= ?3", (struct values){.expires_ms = now_ms});
     count_gone(store);
     commit(store, &ignored);

@@ -13,6 +13,9 @@ struct roster_store;
 struct roster_store *roster_store_open(const char *home, struct error *err);
 void roster_store_close(struct roster_store *store); /* NULL is fine */
 
+/* Lets go of the file and of SQLite until the next change, which many daemons never have. */
+void roster_store_rest(struct roster_store *store);
+
 /* Borrowed for the visit. */
 struct stored_sandbox {
     const char *name;
@@ -21,7 +24,7 @@ struct stored_sandbox {
     int64_t expires_ms;
 };
 
-/* Visits the added sandboxes that have not expired, until `visit` fails. */
+/* Visits the added sandboxes that have not expired, until `visit` fails. Not after a rest. */
 bool roster_store_each(struct roster_store *store,
                        bool (*visit)(void *arg, const struct stored_sandbox *, struct error *err),
                        void *arg, struct error *err);

@@ -1,5 +1,6 @@
 #include "proxy/clerk/clerk.h"
 
+#include "base/libsqlite.h"
 #include "base/say.h"
 #include "keeper/codec.h"
 #include "proxy/clerk/book.h"
@@ -233,7 +234,8 @@ static bool on_order(struct helper *helper, struct message *message, struct erro
         helper->keeps_files != (clerk->place.file != NULL))
         return fail(err, "the ledger's clerk cannot use its order");
     if (clerk->place.file &&
-        !confine_beside(clerk->place.file, helper->settings.best_effort_confinement, err))
+        !(libsqlite_load(err) &&
+          confine_beside(clerk->place.file, helper->settings.best_effort_confinement, err)))
         return false;
     open_book(clerk, serves ? helper->settings.limits.ledger_timeout : READ_TIMEOUT_MS);
     if (serves) {

@@ -59,7 +59,7 @@ static const char *const texts[SQL_COUNT] = {
 static bool check(struct database *db, int status)
 {
     if (!db->failed && status != SQLITE_OK && status != SQLITE_ROW && status != SQLITE_DONE) {
-        error_set(&db->error, ERROR_FAILURE, "%s", sqlite3_errmsg(db->handle));
+        error_set(&db->error, ERROR_FAILURE, "%s", libsqlite->errmsg(db->handle));
         db->failed = true;
     }
     return !db->failed;
@@ -83,7 +83,7 @@ static void execute(struct database *db, const char *text)
     int status = SQLITE_OK;
 
     while (!db->failed &&
-           (status = sqlite3_exec(db->handle, text, NULL, NULL, NULL)) == SQLITE_BUSY &&
+           (status = libsqlite->exec(db->handle, text, NULL, NULL, NULL)) == SQLITE_BUSY &&
            clock_steady_ms() < give_up_ms)
         usleep(BUSY_PAUSE_US);
     check(db, status);
@@ -94,10 +94,10 @@ static int read_version(struct database *db)
     sqlite3_stmt *query = NULL;
     int version = 0;
 
-    if (check(db, sqlite3_prepare_v2(db->handle, "PRAGMA user_version", -1, &query, NULL)) &&
-        check(db, sqlite3_step(query)))
-        version = sqlite3_column_int(query, 0);
-    sqlite3_finalize(query);
+    if (check(db, libsqlite->prepare_v2(db->handle, "PRAGMA user_version", -1, &query, NULL)) &&
+        check(db, libsqlite->step(query)))
+        version = libsqlite->column_int(query, 0);
+    libsqlite->finalize(query);
     return version;
 }
 
@@ -112,42 +112,46 @@ void database_open(struct database *db, const char *file, uint64_t timeout_ms)
         return;
     }
     close(fd);
-    if (!check(db, sqlite3_open_v2(file, &db->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
-                                   NULL)))
+    db->failed = !libsqlite_load(&db->error);
+    if (db->failed ||
+        !check(db, libsqlite->open_v2(file, &db->handle,
+                                      SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)))
         return;
-    sqlite3_busy_handler(db->handle, on_busy, db);
+    libsqlite->busy_handler(db->handle, on_busy, db);
 
     int version = read_version(db);
 
     if (!format_check("it", "ledger", (uint64_t)version, SCHEMA_VERSION, &db->error)) {
-        sqlite3_db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+        libsqlite->db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
         db->failed = true;
     }
     execute(db, setup);
     if (version == 0)
         execute(db, schema);
     for (size_t i = 0; !db->failed && i < SQL_COUNT; i++)
-        check(db, sqlite3_prepare_v2(db->handle, texts[i], -1, &db->statements[i], NULL));
+        check(db, libsqlite->prepare_v2(db->handle, texts[i], -1, &db->statements[i], NULL));
 }
 
 void database_close(struct database *db)
 {
-    for (size_t i = 0; i < SQL_COUNT; i++)
-        sqlite3_finalize(db->statements[i]);
-    sqlite3_close(db->handle);
+    if (db->handle) {
+        for (size_t i = 0; i < SQL_COUNT; i++)
+            libsqlite->finalize(db->statements[i]);
+        libsqlite->close(db->handle);
+    }
     *db = (struct database){0};
 }
 
 static int bind_next(sqlite3_stmt *query, int place, char type, va_list *arguments)
 {
     if (type == 'i')
-        return sqlite3_bind_int64(query, place, va_arg(*arguments, int64_t));
+        return libsqlite->bind_int64(query, place, va_arg(*arguments, int64_t));
 
     struct span bytes = va_arg(*arguments, struct span);
     const char *start = bytes.ptr ? bytes.ptr : "";
 
-    return type == 't' ? sqlite3_bind_text(query, place, start, (int)bytes.len, SQLITE_STATIC)
-                       : sqlite3_bind_blob(query, place, start, (int)bytes.len, SQLITE_STATIC);
+    return type == 't' ? libsqlite->bind_text(query, place, start, (int)bytes.len, SQLITE_STATIC)
+                       : libsqlite->bind_blob(query, place, start, (int)bytes.len, SQLITE_STATIC);
 }
 
 bool database_run(struct database *db, enum statement statement, const char *types, ...)
@@ -156,7 +160,7 @@ bool database_run(struct database *db, enum statement statement, const char *typ
 
     if (db->failed)
         return false;
-    sqlite3_reset(db->statements[statement]);
+    libsqlite->reset(db->statements[statement]);
     va_start(arguments, types);
     for (int i = 0; types[i]; i++)
         check(db, bind_next(db->statements[statement], i + 1, types[i], &arguments));
@@ -166,27 +170,27 @@ bool database_run(struct database *db, enum statement statement, const char *typ
 
 bool database_next(struct database *db, enum statement statement)
 {
-    int status = db->failed ? SQLITE_DONE : sqlite3_step(db->statements[statement]);
+    int status = db->failed ? SQLITE_DONE : libsqlite->step(db->statements[statement]);
 
     return check(db, status) && status == SQLITE_ROW;
 }
 
 int64_t database_number(const struct database *db, enum statement statement, int column)
 {
-    return sqlite3_column_int64(db->statements[statement], column);
+    return libsqlite->column_int64(db->statements[statement], column);
 }
 
 struct span database_bytes(const struct database *db, enum statement statement, int column)
 {
-    const void *bytes = sqlite3_column_blob(db->statements[statement], column);
+    const void *bytes = libsqlite->column_blob(db->statements[statement], column);
 
-    return span_at(bytes, (size_t)sqlite3_column_bytes(db->statements[statement], column));
+    return span_at(bytes, (size_t)libsqlite->column_bytes(db->statements[statement], column));
 }
 
 /* A statement that stopped at a row would keep its old view of the file. */
 void database_commit(struct database *db)
 {
-    for (size_t i = 0; i < SQL_COUNT; i++)
-        sqlite3_reset(db->statements[i]);
+    for (size_t i = 0; db->handle && i < SQL_COUNT; i++)
+        libsqlite->reset(db->statements[i]);
     database_run(db, SQL_COMMIT, "");
 }

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/libsqlite.h"
 #include "base/span.h"
-
-#include <sqlite3.h>
 
 enum statement {
     SQL_BEGIN,
