@@ -123,14 +123,20 @@ struct ca *ca_create(const char *const *domains, size_t count, int64_t now_ms, s
 struct ca *ca_load(struct span chain, const struct secret *key, struct error *err)
 {
     const unsigned char *der = (const unsigned char *)secret_reveal(key).ptr;
-    struct ca *ca = ca_new(d2i_AutoPrivateKey(NULL, &der, (long)secret_len(key)));
+    struct ca *ca = ca_new(NULL);
     X509 *certificate;
 
     do
         if ((certificate = x509_decode(&chain)))
             extend_chain(ca, certificate);
     while (certificate && chain.len);
-    if (certificate && ca->key)
+
+    /* Guessing the key's type takes OpenSSL 3.0 three times as long. */
+    const EVP_PKEY *public = certificate ? X509_get0_pubkey(ca->certificate) : NULL;
+
+    if (public)
+        ca->key = d2i_PrivateKey(EVP_PKEY_get_base_id(public), NULL, &der, (long)secret_len(key));
+    if (ca->key)
         return ca;
     x509_fail(err, "cannot read the stored CA (`keysluice ca rotate` makes a new one)");
     ca_free(ca);

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "certs/x509.h"
 
+#include <malloc.h>
 #include <openssl/err.h>
 #include <unistd.h>
 
@@ -94,6 +95,7 @@ static void decode_bundle(struct bundle *bundle)
 {
     x509_from_pem(&bundle->der, buffer_span(&bundle->pem));
     buffer_free(&bundle->pem);
+    malloc_trim(0); /* both buffers left holes as they grew */
     for (struct span rest = buffer_span(&bundle->der), der; (der = x509_next(&rest)).len;) {
         bundle->roots =
             arena_grow(&bundle->arena, bundle->roots, bundle->count, sizeof(struct root));

@@ -78,8 +78,8 @@ bool trust_render(const struct ca *ca, struct span extra_roots, enum trust_forma
     return gathered && (!out->overflowed || fail(err, "there are too many trusted roots"));
 }
 
-bool trust_write(const struct ca *ca, struct span extra_roots, const char *directory,
-                 struct error *err)
+static bool write_files(const struct ca *ca, struct span extra_roots, const char *directory,
+                        struct error *err)
 {
     bool is_new = access(directory, F_OK) != 0;
     bool written = file_make_directory(directory, 0755, err);
@@ -177,7 +177,7 @@ static bool fill_cache(const struct ca *ca, struct span extra_roots, const char 
     if (lock < 0)
         return false;
 
-    bool filled = is_complete(directory) || trust_write(ca, extra_roots, directory, err);
+    bool filled = is_complete(directory) || write_files(ca, extra_roots, directory, err);
 
     prune(cache);
     close(lock);

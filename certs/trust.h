@@ -18,12 +18,9 @@ const char *trust_file_name(enum trust_format format);
 bool trust_render(const struct ca *ca, struct span extra_roots, enum trust_format format,
                   struct buffer *out, struct error *err);
 
-/* Writes the three files, readable by all, into `directory`, which is made if need be. */
-bool trust_write(const struct ca *ca, struct span extra_roots, const char *directory,
-                 struct error *err);
-
-/* A directory under `cache` that holds the three files and never changes, for the caller to free.
- * It is named after what went into it, so after the first time this costs a few system calls. */
+/* A directory under `cache` that holds the three files, readable by all, and never changes, for the
+ * caller to free. It is named after what went into it, so after the first time this costs a few
+ * system calls. */
 char *trust_cached(const struct ca *ca, struct span extra_roots, const char *cache,
                    struct error *err);
 

@@ -1,7 +1,18 @@
 #include "cli/context.h"
 
+#include "base/sanitizer.h"
 #include "certs/wipe.h"
 #include "keeper/home.h"
+
+#include <openssl/crypto.h>
+
+/* Each key is freed, and so wiped, by its holder. What is left at exit is OpenSSL's own tables, and
+ * freeing those takes half a millisecond that only a leak checker has a use for. */
+static void skip_openssl_cleanup(void)
+{
+    if (!SANITIZED)
+        OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+}
 
 bool context_for_command(struct context *context, const struct args *args, enum context_need need,
                          struct error *err)
@@ -9,6 +20,7 @@ bool context_for_command(struct context *context, const struct args *args, enum 
     *context = (struct context){0};
     if (!wipe_openssl_memory())
         return fail(err, "cannot have OpenSSL wipe the keys that it frees");
+    skip_openssl_cleanup();
     if (!context_open(context, args_value(args, "config"), err))
         return false;
     switch (need) {

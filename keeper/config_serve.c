@@ -12,8 +12,8 @@ static const char *const service_names[] = {
     [SERVICE_DNS] = "dns",
     [SERVICE_METRICS] = "metrics",
     [SERVICE_GATEWAY] = "gateway",
-    [SERVICE_GATEWAY_TLS] = NULL, /* a form of `gateway`, not a key
-                                   */
+    /* A form of `gateway`, not a key. */
+    [SERVICE_GATEWAY_TLS] = NULL,
 };
 
 bool config_parse_endpoint(const char *text, struct endpoint *endpoint, bool *has_port)

@@ -47,7 +47,7 @@ static const int any_arguments[] = {
     /* Its own signals, and its end. */
     SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn), SCMP_SYS(sigreturn),
     SCMP_SYS(sigaltstack), SCMP_SYS(restart_syscall), SCMP_SYS(exit), SCMP_SYS(exit_group),
-#if CONFINE_SANITIZED
+#if SANITIZED
     /* Landlock still keeps this tracer away from every other process. */
     SCMP_SYS(clone), SCMP_SYS(ptrace), SCMP_SYS(wait4), SCMP_SYS(prctl), SCMP_SYS(getppid),
     SCMP_SYS(getdents), SCMP_SYS(readlink), SCMP_SYS(readlinkat),

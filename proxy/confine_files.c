@@ -99,7 +99,7 @@ bool confine_files(const char *directory, struct error *err)
     bool ok = allow_all(ruleset, resolver_paths, err) &&
               allow_all(ruleset, roots_paths(&arena), err) &&
               (!directory || allow(ruleset, directory, KEEPING & handled.files, err)) &&
-              (!CONFINE_SANITIZED || allow_all(ruleset, sanitizer_paths, err)) &&
+              (!SANITIZED || allow_all(ruleset, sanitizer_paths, err)) &&
               (syscall(SYS_landlock_restrict_self, ruleset, 0) == 0 ||
                fail_errno(err, "cannot confine the worker with Landlock"));
 
