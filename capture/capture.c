@@ -75,16 +75,22 @@ bool capture_begin(struct capture *capture, const struct capture_options *option
     return ok;
 }
 
-bool capture_build(struct capture *capture, const struct plan *plan, listener_fn *on_listener,
-                   void *context, struct error *err)
+bool capture_send_plan(const struct capture *capture, const struct plan *plan, struct error *err)
 {
-    struct link_message message;
-
     if (plan->bytes.overflowed)
         return fail(
             err,
             "the environment and the lists of paths are too large for a sandbox; try --clear-env");
-    plan_send(plan, capture->link); /* if the sandbox has failed, its reason is waiting below */
+    plan_send(plan,
+              capture->link); /* if the sandbox has failed, its reason waits to be collected */
+    return true;
+}
+
+bool capture_collect(struct capture *capture, listener_fn *on_listener, void *context,
+                     struct error *err)
+{
+    struct link_message message;
+
     while (link_receive(capture->link, &message, 0) == LINK_RECEIVED) {
         if (message.type == LINK_READY)
             return true;

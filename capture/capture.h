@@ -1,10 +1,11 @@
 /* capture/capture.h: a command in namespaces whose only network is a set of listeners that the
  * caller holds. It needs no privilege and no other program.
  *
- *     capture_begin   forks; the sandbox sets its network up while the caller opens the vault
- *     capture_build   tells it what to hide and set, and collects the listeners
- *     capture_run     starts the command and waits for it
- *     capture_end     after any of these, even one that failed
+ *     capture_begin       forks; the sandbox sets its network up while the caller opens the vault
+ *     capture_send_plan   tells it what to hide and set, which it does while the worker is briefed
+ *     capture_collect     takes its listeners
+ *     capture_run         starts the command and waits for it
+ *     capture_end         after any of these, even one that failed
  *
  * However the caller ends, SIGKILL included, every process of the sandbox ends with it. */
 #pragma once
@@ -28,16 +29,18 @@ struct capture {
     int netns; /* -1 once the caller has taken it over */
     struct publisher publisher;
     bool started;
-    int nftables_errno; /* after `capture_build`: why ports are captured one by one, or zero */
+    int nftables_errno; /* after `capture_collect`: why ports are captured one by one, or zero */
 };
 
 /* Call it before loading any secret or changing any signal or limit: the command inherits these. */
 bool capture_begin(struct capture *capture, const struct capture_options *options,
                    struct error *err);
 
+bool capture_send_plan(const struct capture *capture, const struct plan *plan, struct error *err);
+
 /* Blocks until the sandbox is ready. */
-bool capture_build(struct capture *capture, const struct plan *plan, listener_fn *on_listener,
-                   void *context, struct error *err);
+bool capture_collect(struct capture *capture, listener_fn *on_listener, void *context,
+                     struct error *err);
 
 /* Runs `base` until the command ends. `*status` is what a shell would report for it. */
 bool capture_run(struct capture *capture, struct event_base *base, int *status, struct error *err);

@@ -50,7 +50,8 @@ static enum health check_sandbox(struct doctor *doctor, struct error *finding)
 
     doctor->has_sandbox =
         capture_begin(&capture, &(struct capture_options){.command = never_started}, finding) &&
-        capture_build(&capture, &plan, discard_listener, NULL, finding);
+        capture_send_plan(&capture, &plan, finding) &&
+        capture_collect(&capture, discard_listener, NULL, finding);
     doctor->nftables_errno = capture.nftables_errno;
     capture_end(&capture);
     if (!doctor->has_sandbox)

@@ -14,8 +14,6 @@
 #include "policy/lint.h"
 #include "policy/trust.h"
 
-#include <event2/event.h>
-#include <signal.h>
 #include <sys/stat.h>
 
 enum {
@@ -29,7 +27,7 @@ struct run {
     int first_policy; /* the file that is read-only in the sandbox, held until we exit */
     struct context context;
     struct capture capture;
-    struct event_base *events;
+    struct keeper_ground ground;
     struct keeper *keeper;
     struct denials denials;
     struct suggestions suggestions;
@@ -101,13 +99,13 @@ static bool on_listener(void *context, enum capture_listener kind, int fd, struc
     return true;
 }
 
-static bool connect_sandbox(struct run *run, const struct plan *plan, struct error *err)
+static bool connect_sandbox(struct run *run, struct error *err)
 {
     struct attachment *attachment =
         attachment_add(run->keeper, run->options.name, run->capture.netns, err);
 
     run->capture.netns = -1;
-    return attachment && capture_build(&run->capture, plan, on_listener, attachment, err);
+    return attachment && capture_collect(&run->capture, on_listener, attachment, err);
 }
 
 static bool fork_sandbox(struct run *run, struct error *err)
@@ -121,26 +119,20 @@ static bool fork_sandbox(struct run *run, struct error *err)
     return capture_begin(&run->capture, &options, err);
 }
 
-static bool start_keeper(struct run *run, struct error *err)
+static bool open_keeper(struct run *run, struct error *err)
 {
-    sigset_t write_errors;
-
-    if (!context_for_command(&run->context, run->args, NEED_VAULT, err) ||
+    if (!keeper_prepare(&run->ground, err) ||
+        !context_for_command(&run->context, run->args, NEED_VAULT, err) ||
         !policy_flags_read(run->args, POLICY_DISCOVER, &run->policy_flags, err) ||
         !trust_policy(run, &run->policy_flags, true, err))
         return false;
 
     run->first_policy = file_hold(run->policy_flags.source.name);
-    sigemptyset(&write_errors);
-    sigaddset(&write_errors, SIGPIPE);
-    sigaddset(&write_errors, SIGXFSZ);
-    sigprocmask(SIG_BLOCK, &write_errors, NULL);
-    signal(SIGCHLD, SIG_DFL); /* if it came ignored, no child could be waited for */
-    run->events = must(event_base_new());
 
     struct keeper_options options = {
         .role = KEEPER_RUN,
-        .events = run->events,
+        .events = run->ground.events,
+        .first_worker = &run->ground.worker,
         .context = &run->context,
         .run_name = run->options.name,
         .no_ask = args_has(run->args, "no-ask"),
@@ -148,7 +140,7 @@ static bool start_keeper(struct run *run, struct error *err)
         .arg = run,
     };
 
-    return (run->keeper = keeper_start(&options, err)) != NULL;
+    return (run->keeper = keeper_open(&options, err)) != NULL;
 }
 
 static bool build_sandbox(struct run *run, struct error *err)
@@ -175,7 +167,8 @@ static bool build_sandbox(struct run *run, struct error *err)
         .policy = policy,
         .policy_path = run->policy_flags.source.name,
     };
-    bool ok = run_plan(&inputs, &plan, err) && connect_sandbox(run, &plan, err) &&
+    bool ok = run_plan(&inputs, &plan, err) && capture_send_plan(&run->capture, &plan, err) &&
+              keeper_start(run->keeper, err) && connect_sandbox(run, err) &&
               keeper_wait_ready(run->keeper, err);
 
     plan_free(&plan);
@@ -201,8 +194,7 @@ static void finish(struct run *run)
     if (!suggestions_finish(&run->suggestions, &err))
         say_warning("%s", err.message);
 
-    if (run->events)
-        event_base_free(run->events);
+    keeper_ground_free(&run->ground);
     policy_flags_free(&run->policy_flags);
     context_close(&run->context);
 }
@@ -213,8 +205,8 @@ static int run_main(const struct args *args, struct error *err)
     int status = 0;
     bool ran = suggestions_open(&run.suggestions, args_value(args, "suggest"), err) &&
                run_options_read(args, &run.options, err) && fork_sandbox(&run, err) &&
-               start_keeper(&run, err) && build_sandbox(&run, err) &&
-               capture_run(&run.capture, run.events, &status, err);
+               open_keeper(&run, err) && build_sandbox(&run, err) &&
+               capture_run(&run.capture, run.ground.events, &status, err);
 
     finish(&run);
     if (ran && status == 0 && run.denials.total > 0 && args_has(args, "fail-on-denial"))

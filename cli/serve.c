@@ -14,6 +14,7 @@
 struct daemon {
     const struct args *args;
     struct context context;
+    struct keeper_ground ground;
     struct keeper_options options;
     struct sandbox_spec sandbox; /* `default` */
     struct keeper *keeper;
@@ -104,17 +105,14 @@ static bool hold_signals(struct daemon *daemon, struct error *err)
 {
     sigset_t handled;
 
-    signal(SIGCHLD, SIG_DFL); /* were it ignored, a worker's end would go unseen */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
     sigemptyset(&handled);
     sigaddset(&handled, SIGHUP);
     sigaddset(&handled, SIGINT);
     sigaddset(&handled, SIGTERM);
     sigprocmask(SIG_BLOCK, &handled, NULL);
     daemon->signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (daemon->signals < 0 || !(daemon->options.events = event_base_new()))
-        return fail_errno(err, "cannot start the event loop");
+    if (daemon->signals < 0)
+        return fail_errno(err, "cannot watch for signals");
     daemon->signalled = must(event_new(daemon->options.events, daemon->signals,
                                        EV_READ | EV_PERSIST, on_signal, daemon));
     return true;
@@ -124,10 +122,14 @@ static bool start(struct daemon *daemon, struct error *err)
 {
     if (defines_default(daemon->args))
         daemon->options.sandbox = &daemon->sandbox;
-    return read_listen(daemon, err) && read_sources(daemon, err) &&
-           context_for_command(&daemon->context, daemon->args, NEED_VAULT, err) &&
-           hold_signals(daemon, err) && (daemon->keeper = keeper_start(&daemon->options, err)) &&
-           keeper_wait_ready(daemon->keeper, err);
+    if (!read_listen(daemon, err) || !read_sources(daemon, err) ||
+        !keeper_prepare(&daemon->ground, err))
+        return false;
+    daemon->options.events = daemon->ground.events;
+    daemon->options.first_worker = &daemon->ground.worker;
+    return context_for_command(&daemon->context, daemon->args, NEED_VAULT, err) &&
+           hold_signals(daemon, err) && (daemon->keeper = keeper_open(&daemon->options, err)) &&
+           keeper_start(daemon->keeper, err) && keeper_wait_ready(daemon->keeper, err);
 }
 
 /* The first SIGTERM or SIGINT ends the loop here; a second one ends the drain in keeper_stop. */
@@ -158,8 +160,7 @@ static int serve(const struct args *args, struct error *err)
         keeper_stop(daemon.keeper, 0, &ignored);
     if (daemon.signalled)
         event_free(daemon.signalled);
-    if (daemon.options.events)
-        event_base_free(daemon.options.events);
+    keeper_ground_free(&daemon.ground);
     if (daemon.signals >= 0)
         close(daemon.signals);
     context_close(&daemon.context);

@@ -13,10 +13,13 @@
 #include "keeper/metrics.h"
 #include "keeper/process.h"
 #include "keeper/roster_changes.h"
+#include "keeper/roster_store.h"
 #include "keeper/sinks.h"
 #include "keeper/state.h"
 #include "keeper/timer.h"
 
+#include <malloc.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -221,6 +224,7 @@ static bool start_workers(struct keeper *keeper, struct error *err)
         .log = keeper->log,
         .workers = count_workers(keeper),
         .slates = keeper->slates,
+        .spare = keeper->options.first_worker,
         .approvals = keeper->approvals,
         .brief = brief,
         .mint = mint,
@@ -243,13 +247,29 @@ static bool load_state(struct keeper *keeper, struct error *err)
             (keeper->attach_socket = attach_socket_open(keeper, err))) &&
            context_reread_vault(keeper->context, err) &&
            (keeper->ca = keeper_load_ca(keeper, err)) &&
-           (keeper->leaf_key = leaf_key_create(err)) &&
            (keeper->roster = roster_new(keeper->context, keeper->options.role, err)) &&
            (keeper->options.role != KEEPER_DAEMON || changes_restore(keeper, err)) &&
            keeper_settle(keeper, keeper->roster, err);
 }
 
-struct keeper *keeper_start(const struct keeper_options *options, struct error *err)
+/* If the worker cannot be started now, the supervisor tries again and says why not. */
+bool keeper_prepare(struct keeper_ground *ground, struct error *err)
+{
+    signal(SIGCHLD, SIG_DFL); /* if it came ignored, no child could be waited for */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    ground->worker.pid = process_spawn(WORKER_COMMAND, &ground->worker.channel, &(struct error){0});
+    return (ground->events = event_base_new()) || fail_errno(err, "cannot start the event loop");
+}
+
+void keeper_ground_free(struct keeper_ground *ground)
+{
+    process_discard(&ground->worker);
+    if (ground->events)
+        event_base_free(ground->events);
+}
+
+struct keeper *keeper_open(const struct keeper_options *options, struct error *err)
 {
     struct keeper *keeper = xcalloc(1, sizeof *keeper);
     struct error ignored;
@@ -270,13 +290,23 @@ struct keeper *keeper_start(const struct keeper_options *options, struct error *
     keeper->clerks = clerks_new(keeper);
     list_init(&keeper->usage_calls);
     keeper->attachments = attachments_new(keeper);
-    if (!load_state(keeper, err) || !open_log(keeper, err) || !start_workers(keeper, err)) {
-        keeper_stop(keeper, 0, &ignored);
-        return NULL;
-    }
+    if (load_state(keeper, err) && open_log(keeper, err))
+        return keeper;
+    keeper_stop(keeper, 0, &ignored);
+    return NULL;
+}
+
+bool keeper_start(struct keeper *keeper, struct error *err)
+{
+    if (!(keeper->leaf_key = leaf_key_create(err)) || !start_workers(keeper, err))
+        return false;
     keeper->sinks = sinks_start(keeper);
     timer_arm(keeper->tick, TICK_MS);
-    return keeper;
+    if (keeper->store) {
+        roster_store_rest(keeper->store);
+        malloc_trim(0);
+    }
+    return true;
 }
 
 /* A break ends the wait, even one that came in the turn that admin_close took. */
@@ -348,13 +378,7 @@ bool keeper_stop(struct keeper *keeper, uint64_t drain_ms, struct error *err)
 bool keeper_add_sandbox(struct keeper *keeper, const struct sandbox_spec *spec,
                         struct policy **policy, struct error *err)
 {
-    const struct roster_entry *entry =
-        roster_add(keeper->roster, keeper->context, spec, policy, err);
-    struct channel *channel;
-
-    for (size_t at = 0; entry && (channel = supervisor_next(keeper->supervisor, &at));)
-        roster_send(keeper->roster, entry, keeper->context->config, channel);
-    return entry != NULL;
+    return roster_add(keeper->roster, keeper->context, spec, policy, err) != NULL;
 }
 
 struct readiness {

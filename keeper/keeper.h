@@ -1,23 +1,42 @@
 /* keeper/keeper.h: the trusted half of the proxy, the same for `run` and `serve`.
  *
  * It holds the vault, the CA, the log and the listeners, and keeps workers alive and up to date.
- * It works from the caller's event loop. It installs no signal handler and waits for its own
- * children only. While that loop runs, SIGPIPE and SIGXFSZ must be blocked or ignored. */
+ * It installs no signal handler and waits for its own children only. The start comes in steps, so
+ * that other processes can load meanwhile:
+ *
+ *     keeper_prepare      before the config is read and the vault unlocked
+ *     keeper_open         then a `run` adds its sandbox, and tells it what to hide
+ *     keeper_start
+ *     keeper_wait_ready
+ *
+ * Whichever fails, the end is keeper_stop and then keeper_ground_free. */
 #pragma once
 
 #include "base/fields.h"
 #include "keeper/context.h"
 #include "keeper/messages.h"
 #include "keeper/notify.h"
+#include "keeper/process.h"
 
 enum keeper_role {
     KEEPER_RUN,    /* ignores the config's `listen` and `sandboxes`, and keeps its first CA */
     KEEPER_DAEMON, /* one to a home */
 };
 
+/* What is there before a keeper, and outlasts it. The zero value can be freed. */
+struct keeper_ground {
+    struct event_base *events; /* the caller runs it, and may add events of its own */
+    struct spare_process worker;
+};
+
+/* Sets what SIGCHLD, SIGPIPE and SIGXFSZ do, makes the event loop, and starts the first worker. */
+bool keeper_prepare(struct keeper_ground *ground, struct error *err);
+void keeper_ground_free(struct keeper_ground *ground);
+
 struct keeper_options {
     enum keeper_role role;
-    struct event_base *events;
+    struct event_base *events; /* these two are the ground's */
+    struct spare_process *first_worker;
     struct context *context; /* unlocked, and borrowed until keeper_stop */
     const char *run_name;    /* `run`: its sandbox, for the log's start and stop records */
     bool no_ask;             /* `run`: refuse what would be held for approval */
@@ -30,8 +49,11 @@ struct keeper_options {
 
 struct keeper;
 
-/* Opens the log and the admin socket, and starts the workers without waiting for them. */
-struct keeper *keeper_start(const struct keeper_options *options, struct error *err);
+/* Loads the CA and the sandboxes, and opens the log and the admin socket. */
+struct keeper *keeper_open(const struct keeper_options *options, struct error *err);
+
+/* Briefs the workers, without waiting for them. */
+bool keeper_start(struct keeper *keeper, struct error *err);
 
 /* Lets open requests finish for at most `drain_ms`, ends the workers, seals the log and frees the
  * keeper. It runs the event loop meanwhile; breaking that loop cuts the wait short. False if the
@@ -56,8 +78,8 @@ struct sandbox_spec {
     void *arg; /* must last until keeper_stop */
 };
 
-/* For a `run`. Fails if the policy is bad, or a preset lacks the key that it needs. Unless `policy`
- * is NULL, it gets the loaded policy, for the caller to free. */
+/* For a `run`, before keeper_start. Fails if the policy is bad, or a preset lacks the key that it
+ * needs. Unless `policy` is NULL, it gets the loaded policy, for the caller to free. */
 bool keeper_add_sandbox(struct keeper *keeper, const struct sandbox_spec *spec,
                         struct policy **policy, struct error *err);
 

@@ -159,3 +159,14 @@ bool process_reap(pid_t pid, int grace_ms, char how[PROCESS_END_TEXT_SIZE])
         snprintf(how, PROCESS_END_TEXT_SIZE, "exit status %d", WEXITSTATUS(status));
     return status == 0;
 }
+
+void process_discard(struct spare_process *spare)
+{
+    char how[PROCESS_END_TEXT_SIZE];
+
+    if (spare->pid <= 0)
+        return;
+    process_reap(spare->pid, 0, how);
+    close(spare->channel);
+    spare->pid = 0;
+}

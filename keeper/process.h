@@ -14,6 +14,15 @@ enum {
  * `command` is the internal command that it runs. -1 on failure. */
 pid_t process_spawn(const char *command, int *channel, struct error *err);
 
+/* One that was started before its work was known. The zero value is none. */
+struct spare_process {
+    pid_t pid;
+    int channel;
+};
+
+/* Ends it, unless it has been taken. */
+void process_discard(struct spare_process *spare);
+
 /* The file behind proxy/slate.h; -1 where it cannot be had, and then one worker does without. */
 int process_make_slates(struct error *err);
 

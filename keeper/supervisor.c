@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/say.h"
-#include "keeper/process.h"
 #include "keeper/timer.h"
 
 #include <fcntl.h>
@@ -224,6 +223,18 @@ static void on_worker_end(void *arg, const char *offence)
     free(why);
 }
 
+static pid_t take_or_spawn(struct spare_process *spare, int *channel, struct error *err)
+{
+    if (!spare || spare->pid <= 0)
+        return process_spawn(WORKER_COMMAND, channel, err);
+
+    pid_t pid = spare->pid;
+
+    *channel = spare->channel;
+    spare->pid = 0;
+    return pid;
+}
+
 /* A replacement starts even without a journal: it then refuses requests by name. */
 static bool fill(struct post *post, struct error *err)
 {
@@ -240,7 +251,7 @@ static bool fill(struct post *post, struct error *err)
     int fd, journal = -1;
 
     post->started_ms = clock_steady_ms();
-    post->pid = process_spawn(WORKER_COMMAND, &fd, err);
+    post->pid = take_or_spawn(options->spare, &fd, err);
     if (post->pid < 0)
         return false;
     post->channel = channel_new(options->events, fd, &channel);

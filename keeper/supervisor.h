@@ -8,12 +8,14 @@
 #include "base/list.h"
 #include "keeper/approvals.h"
 #include "keeper/messages.h"
+#include "keeper/process.h"
 
 struct supervisor_options {
     struct event_base *events;
     struct audit_log *log;
     size_t workers;
-    int slates; /* borrowed: what process_make_slates gave */
+    int slates;                  /* borrowed: what process_make_slates gave */
+    struct spare_process *spare; /* optional: a worker that has been told nothing, to take over */
 
     /* Tells a new worker everything, in the order of messages.h. `journal` may be -1. */
     void (*brief)(void *arg, struct channel *channel, int journal);

@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import threading
 from datetime import datetime, timezone
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -363,6 +364,21 @@ def test_store_that_cannot_be_read_stops_the_daemon_and_is_left_alone(serve, hom
         path.write_bytes(content)
         assert advice in home.run("serve", status=status).stderr
         assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize("user", ["root"])
+def test_store_is_let_go_until_a_change_and_not_made_afresh_then(serve, home):
+    keeper, path = serve().process, home.path / "sandboxes.db"
+    maps, content = Path(f"/proc/{keeper.pid}/maps"), path.read_bytes()
+    assert "libsqlite3" not in maps.read_text()
+
+    for damage in path.unlink, path.touch:
+        damage()
+        assert "restore it" in home.run("sandbox", "add", "job", "--use=billing", status=1).stderr
+    path.write_bytes(content)
+
+    add(home, "job", allow="a.example.test")
+    assert "libsqlite3" in maps.read_text() and list(listed(home)) == ["job"]
 
 
 def test_change_that_cannot_be_stored_is_not_made(origin, serve, home):
