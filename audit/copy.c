@@ -59,7 +59,7 @@ static bool next_line(struct lines *lines, struct span *text, struct place *plac
 
         *text = span_skip(span_take(line, line.len - span_ends(line, SPAN("\r"))), mark);
         *place = (struct place){offset + mark, text->len, lines->number};
-    } while (!text->len);
+    } while (!span_trim(*text).len);
     return true;
 }
 

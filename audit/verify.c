@@ -339,10 +339,6 @@ static bool verify_copy(struct survey *survey, int fd, uint64_t size, struct err
 /* With no index to go by, the file's first record says which chain it is, and where it starts. */
 static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct error *err)
 {
-    if (survey->request->checkpoint.count)
-        return fail_usage(err, "a checkpoint is of a whole log; give the directory, or a copy that "
-                               "holds the index too");
-
     struct lines lines = {.fd = fd};
     char chain[CHAIN_NAME_SIZE];
     struct sealed_line first;
@@ -354,9 +350,13 @@ static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct 
     lines_free(&lines);
     if (!is_log) {
         report_finding(survey->report, FINDING_CHANGED, "file", 0,
-                       "its first line is not a keysluice audit record");
+                       "its first line is not a keysluice audit record; a copy must hold them as "
+                       "they were received, in UTF-8, one a line");
         return true;
     }
+    if (survey->request->checkpoint.count)
+        return fail_usage(err, "a checkpoint is of a whole log; give the directory, or a copy that "
+                               "holds the index too");
 
     struct check check = start_check(survey, chain);
 

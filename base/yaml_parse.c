@@ -70,17 +70,22 @@ static const char *find_stray_character(struct span text, yaml_mark_t mark)
         {"\u201c", "replace the curly quotes with straight ones"},
     };
     struct span line = {0}, before = {0};
+    bool has_c_comment = false;
 
-    for (size_t number = 0; span_next(&text, '\n', &line) && number < mark.line; number++)
+    for (size_t number = 0; span_next(&text, '\n', &line); number++) {
+        has_c_comment |= span_starts(span_trim(line), SPAN("//"));
+        if (number == mark.line)
+            break;
         if (span_trim(line).len)
             before = line;
+    }
     for (size_t i = 0; i < COUNT_OF(strays); i++)
         if (span_find(line, span_of(strays[i][0])) < line.len)
             return strays[i][1];
     /* Such a space after a colon makes the whole line one word, which shows only on the next. */
     if (span_find(before, SPAN(":\u00a0")) < before.len)
         return "replace the no-break space on the line before with a plain one";
-    return NULL;
+    return has_c_comment ? "a comment starts with #, not //" : NULL;
 }
 
 static bool explain_syntax_error(struct reader *r)

@@ -9,6 +9,7 @@
 #include "cli/context.h"
 #include "cli/output.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -215,8 +216,12 @@ int audit_checkpoint_command(const struct args *args, struct error *err)
     struct buffer head = {0};
 
     if (context_for_command(&context, args, NEED_CONFIG, err)) {
-        if (store_open(&store, context.config->audit_dir, false, err) &&
-            head_write(&store, &head, err))
+        if (access(context.config->audit_dir, F_OK) != 0 && errno == ENOENT)
+            error_set(err, ERROR_FAILURE,
+                      "there is no audit log at %s yet; `run` and `serve` start one",
+                      context.config->audit_dir);
+        else if (store_open(&store, context.config->audit_dir, false, err) &&
+                 head_write(&store, &head, err))
             print_buffer(&head);
         else
             error_prefix(err, "the audit log has no head to print");

@@ -2,17 +2,18 @@
 #include "base/file.h"
 #include "cli/output.h"
 #include "cli/policy.h"
-#include "policy/file.h"
 #include "policy/import/import.h"
 
 #include <unistd.h>
 
 static bool read_source(const char *path, const char *name, struct buffer *text, struct error *err)
 {
-    if (strcmp(path, "-") != 0)
-        return policy_file_read(path, text, err);
     text->limit = POLICY_MAX_BYTES;
-    return file_read_fd(STDIN_FILENO, name, text, err);
+    if (strcmp(path, "-") == 0 ? file_read_fd(STDIN_FILENO, name, text, err)
+                               : file_read(path, text, err))
+        return true;
+    err->kind = ERROR_USAGE;
+    return false;
 }
 
 int policy_import_command(const struct args *args, struct error *err)

@@ -8,8 +8,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bool bad_file(struct error *err)
+static bool bad_file(bool is_missing, struct error *err)
 {
+    if (is_missing)
+        error_set(err, ERROR_USAGE, "%s; check the path, or write a policy with `keysluice init`",
+                  err->message);
     err->kind = ERROR_USAGE;
     return false;
 }
@@ -17,19 +20,14 @@ static bool bad_file(struct error *err)
 bool policy_file_read(const char *path, struct buffer *text, struct error *err)
 {
     text->limit = POLICY_MAX_BYTES;
-    if (file_read(path, text, err))
-        return true;
-    if (errno == ENOENT)
-        error_set(err, ERROR_USAGE, "%s; check the path, or write a policy with `keysluice init`",
-                  err->message);
-    return bad_file(err);
+    return file_read(path, text, err) || bad_file(errno == ENOENT, err);
 }
 
 bool policy_file_read_discovered(const char *path, struct buffer *text, struct error *err)
 {
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat status;
-    bool ok;
+    bool ok, is_missing = fd < 0 && errno == ENOENT;
 
     text->limit = POLICY_MAX_BYTES;
     if (fd < 0 || fstat(fd, &status) < 0)
@@ -40,5 +38,5 @@ bool policy_file_read_discovered(const char *path, struct buffer *text, struct e
         ok = file_read_fd(fd, path, text, err);
     if (fd >= 0)
         close(fd);
-    return ok || bad_file(err);
+    return ok || bad_file(is_missing, err);
 }

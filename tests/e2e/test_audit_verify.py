@@ -342,7 +342,7 @@ def test_a_sinks_copy_verifies_in_any_order_and_with_repeats(log, home):
 
     whole = home.run("audit", "verify").stdout
     assert verify(received).stdout == whole
-    assert verify([b"\xef\xbb\xbf", b"\r\n\r\n".join(map(bytes.strip, set(received)))]
+    assert verify([b"\xef\xbb\xbf", b"\r\n \r\n".join(map(bytes.strip, set(received)))]
                   ).stdout == whole
     assert problems([changed] + others) == [("changed", 1)]
     assert problems([changed] + received) == [("changed", 1)]
@@ -354,6 +354,9 @@ def test_a_sinks_copy_verifies_in_any_order_and_with_repeats(log, home):
                         != chain) == [("missing", None)]
     assert "siem.jsonl:2:1: this is not an audit record" in verify(
         [request, b"<110>1 - " + request] + received, status=2).stderr
+    assert "as they were received" in verify(
+        [json.dumps(json.loads(line), sort_keys=True).encode() + b"\n" for line in received],
+        status=1).stdout
     assert "TMPDIR" in verify(received, env={"TMPDIR": "nowhere"}, status=1).stderr
 
     assert regroup(home, received).returncode == 0

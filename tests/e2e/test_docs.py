@@ -51,6 +51,15 @@ def test_key_places_in_the_docs_are_those_in_the_code():
     assert re.findall(r"`([^`]+)`", "".join(rows)) == re.findall(r'SPAN_INIT\("(.+?)"\)', tables)
 
 
+def test_reasons_in_the_docs_are_those_in_the_code():
+    code = re.findall(r'= {"([a-z-]+)", ([45]\d\d),', (ROOT / "policy/reason.c").read_text())
+    rows = re.findall(r"^\| [45]\d\d\b.*", (ROOT / "docs/traffic.md").read_text(), re.MULTILINE)
+
+    assert len(code) > 20
+    assert [name for name, status in code
+            if not any(status in row and f"`{name}`" in row for row in rows)] == []
+
+
 def test_includes_point_one_way_as_the_architecture_says():
     page = (ROOT / "docs/architecture.md").read_text()
     rows = re.findall(r"^\| `(\w+)/` \|.*\| (\S.*) \|$", page, re.M)

@@ -33,6 +33,7 @@ static void test_bad_yaml_names_its_place(void **state)
         {"allow: \"a.com\n", "1:8:", "never closed"},
         {"allow: [a.com\ndeny: b", "2:5:", "close every ["},
         {"```yaml\nallow: a.com", "1:1:", "Markdown fence"},
+        {"// ours\n{\n \"allow\": \"a.com\"}", "3:", "starts with #"},
         {"version:\u00a01 # one\n\nallow: a.com", "3:", "no-break space"},
         {"allow: GET\u00a0a.com", "1:8:", "no-break space"},
         {"allow: !a.com", "1:8:", "tag"},
