@@ -311,6 +311,7 @@ static size_t mark_undeclared_gone(struct roster_store *store, const struct rost
 
 bool roster_store_declare(struct roster_store *store, struct roster *roster, struct error *err)
 {
+    bool was_resting = !store->db;
     struct roster_entry *entry;
 
     if (!begin(store, FILE_DURABLE, err))
@@ -320,13 +321,14 @@ bool roster_store_declare(struct roster_store *store, struct roster *roster, str
             declare(store, &entry->spec);
 
     size_t gone = mark_undeclared_gone(store, roster);
+    bool stored = commit(store, err);
 
-    if (!commit(store, err))
-        return false;
-    if (gone)
+    if (was_resting)
+        roster_store_rest(store);
+    if (stored && gone)
         say("revoked the tokens of %zu sandbox%s that the config and the flags no longer define",
             gone, gone == 1 ? "" : "es");
-    return true;
+    return stored;
 }
 
 static void put(struct roster_store *store, const struct sandbox_spec *spec, struct span definition)

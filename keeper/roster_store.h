@@ -13,7 +13,8 @@ struct roster_store;
 struct roster_store *roster_store_open(const char *home, struct error *err);
 void roster_store_close(struct roster_store *store); /* NULL is fine */
 
-/* Lets go of the file and of SQLite until the next change, which many daemons never have. */
+/* Lets go of the file and of SQLite until a sandbox is added or changed, which in many daemons
+ * none ever is. */
 void roster_store_rest(struct roster_store *store);
 
 /* Borrowed for the visit. */
