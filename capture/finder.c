@@ -2,20 +2,17 @@
 
 #include "base/descriptors.h"
 #include "base/file.h"
-#include "base/privileges.h"
 #include "base/say.h"
+#include "capture/finder_confine.h"
 #include "capture/namespace.h"
 #include "capture/processes.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <linux/capability.h>
+#include <limits.h>
 #include <poll.h>
-#include <seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -34,7 +31,7 @@ struct question {
 };
 
 struct finder {
-    ino_t netns;
+    ino_t netns; /* zero if every answer is "unknown" */
     struct socket_tables tables;
     struct question questions[BATCH];
     size_t count;
@@ -108,7 +105,8 @@ static void answer_batch(struct finder *finder, int questions)
     finder->count = 0;
     while (finder->count < BATCH && take_question(finder, questions))
         continue;
-    processes_visit(search_process, finder);
+    if (finder->netns)
+        processes_visit("/", search_process, finder); /* see finder_confine_view */
     for (size_t i = 0; i < finder->count; i++) {
         struct question *question = &finder->questions[i];
 
@@ -117,46 +115,6 @@ static void answer_batch(struct finder *finder, int questions)
         close(question->answer);
         free(question->program);
     }
-}
-
-/* Landlock would also forbid looking at other processes, so seccomp alone keeps files shut. */
-static bool confine(struct error *err)
-{
-    /* clang-format off */
-    static const int allowed[] = {
-        SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(recvmsg), SCMP_SYS(recvfrom), SCMP_SYS(recv),
-        SCMP_SYS(sendto), SCMP_SYS(write), SCMP_SYS(close), SCMP_SYS(getdents64),
-        SCMP_SYS(readlinkat), SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(newfstatat),
-        SCMP_SYS(fstatat64), SCMP_SYS(statx), SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(madvise),
-        SCMP_SYS(sigaltstack), SCMP_SYS(restart_syscall), SCMP_SYS(exit_group),
-    };
-    const struct {
-        int call;
-        struct scmp_arg_cmp when;
-    } limited[] = {
-        {SCMP_SYS(openat), SCMP_A2(SCMP_CMP_MASKED_EQ, O_TMPFILE | O_ACCMODE | O_CREAT, O_DIRECTORY)},
-        {SCMP_SYS(mmap), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
-        {SCMP_SYS(mmap2), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
-        {SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_LE, F_GETFL, 0)},
-        {SCMP_SYS(fcntl64), SCMP_A1(SCMP_CMP_LE, F_GETFL, 0)},
-    };
-    /* clang-format on */
-
-    /* To list and read the links of other users' processes, and to ask conntrack. */
-    if (!privileges_drop(CAP_TO_MASK(CAP_DAC_READ_SEARCH) | CAP_TO_MASK(CAP_SYS_PTRACE) |
-                         CAP_TO_MASK(CAP_NET_ADMIN)))
-        return fail_errno(err, "the finder cannot give up its privileges");
-
-    scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    bool ok = rules != NULL;
-
-    for (size_t i = 0; ok && i < COUNT_OF(allowed); i++)
-        ok = seccomp_rule_add(rules, SCMP_ACT_ALLOW, allowed[i], 0) == 0;
-    for (size_t i = 0; ok && i < COUNT_OF(limited); i++)
-        ok = seccomp_rule_add(rules, SCMP_ACT_ALLOW, limited[i].call, 1, limited[i].when) == 0;
-    ok = ok && seccomp_load(rules) == 0;
-    seccomp_release(rules);
-    return ok || fail(err, "this kernel has no seccomp filters");
 }
 
 /* In the user namespace that owns the sandbox's network, it may inspect all of the sandbox's
@@ -186,9 +144,10 @@ void finder_main(int channel)
         given.count != FINDER_DESCRIPTOR_COUNT)
         _exit(EXIT_FAILURE);
 
-    bool able = enter(&finder, given.items[FINDER_NAMESPACE], &err);
+    bool able = enter(&finder, given.items[FINDER_NAMESPACE], &err) && finder_confine_view(&err);
 
-    if (!confine(&err) || !able) {
+    close(given.items[FINDER_NAMESPACE]);
+    if (!finder_confine_calls(able, &err) || !able) {
         say_warning("a sandbox's programs count as unknown: %s", err.message);
         finder = (struct finder){0};
     }

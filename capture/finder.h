@@ -1,8 +1,8 @@
 /* capture/finder.h: the process that tells which program made a connection in one namespace.
  *
  * A worker may not look at other processes, and the keeper reads nothing that a sandbox wrote, such
- * as a file's name. So this third process does: exec'd with no key, and able to list directories
- * and read links, but not to open a file, make a socket or start anything.
+ * as a file's name. So this third process does: exec'd with no key, and confined by
+ * finder_confine.h.
  *
  * A question is one packet, a `struct redirected`, with the writing end of a pipe. The answer is
  * the executable's path in that pipe, or nothing if it is unknown, and then the pipe is closed. So

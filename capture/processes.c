@@ -36,10 +36,10 @@ ino_t namespace_at(int directory, const char *name, dev_t nsfs)
     return status.st_dev == nsfs ? status.st_ino : 0;
 }
 
-bool processes_visit(process_visitor *visit, void *context)
+bool processes_visit(const char *path, process_visitor *visit, void *context)
 {
-    DIR *proc = opendir("/proc");
-    char path[SHORT_PATH_SIZE];
+    DIR *proc = opendir(path);
+    char link[SHORT_PATH_SIZE];
     uint64_t pid;
 
     if (!proc)
@@ -47,9 +47,9 @@ bool processes_visit(process_visitor *visit, void *context)
     for (const struct dirent *entry; (entry = readdir(proc));) {
         if (!span_to_number(span_of(entry->d_name), INT32_MAX, &pid))
             continue;
-        snprintf(path, sizeof path, "%d/ns/net", (int)pid);
+        snprintf(link, sizeof link, "%d/ns/net", (int)pid);
 
-        ino_t netns = link_inode(dirfd(proc), path, "net");
+        ino_t netns = link_inode(dirfd(proc), link, "net");
 
         if (netns)
             visit(context, dirfd(proc), (pid_t)pid, netns);

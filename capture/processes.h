@@ -7,9 +7,9 @@
 /* `proc` is an open /proc, and `netns` the inode number of the process's network namespace. */
 typedef void process_visitor(void *context, int proc, pid_t pid, ino_t netns);
 
-/* Visits each process that the caller may inspect. It opens directories only. False, with errno
- * set, if /proc cannot be listed. */
-bool processes_visit(process_visitor *visit, void *context);
+/* Visits each process that the caller may inspect. `path` is where /proc is. It opens directories
+ * only. False, with errno set, if that cannot be listed. */
+bool processes_visit(const char *path, process_visitor *visit, void *context);
 
 /* The inode number of the namespace that `name` in `directory` stands for. Zero, with errno set,
  * if it cannot be told; ENOENT if that is no namespace any more. */

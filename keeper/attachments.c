@@ -199,7 +199,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
         item->misses = is_witnessed(item) ? 0 : item->misses + 1;
         missing |= item->misses > 0;
     }
-    if (missing && processes_visit(consider_witness, all))
+    if (missing && processes_visit("/proc", consider_witness, all))
         remove_where(all, has_ended, "as it ended");
     if (all->by_inode.count)
         timer_arm(all->timer, LOOK_EVERY_MS);

@@ -58,13 +58,16 @@ def test_no_worker_or_helper_reaches_the_home_or_the_keeper(home, everyone, ledg
     for role, pid in by_role(keeper).items():
         status, limits = status_of(pid), Path(f"/proc/{pid}/limits").read_text()
         attempts = lodger.attempts(keeper, pid)
+        listings = attempts.pop("list"), attempts.pop("detour")
+        assert listings == ((errno.ENOENT, errno.EACCES) if role == "find" else
+                            (errno.EACCES, errno.ENOENT)), role
         assert len(attempts) == 7 and set(attempts.values()) <= {errno.EPERM, errno.EACCES}, role
         assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2"), role
         assert int(status["CapPrm"], 16) & ~(FINDERS_CAPABILITIES if role == "find" else 0) == 0
         assert re.search(r"core file size +0 +0 ", limits), role
 
     free = lodger.attempts(keeper, keeper.pid)
-    assert [free[name] for name in ("vault", "key", "config", "admin")] == [0] * 4
+    assert [free[name] for name in ("vault", "key", "config", "admin", "list")] == [0] * 5
     assert free["exec"] == errno.ENOENT
 
 

@@ -1,6 +1,7 @@
 """A rule's `programs`, under `run` and `attach`."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -8,7 +9,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import wait_for
+from support import kernel, wait_for
 from support.guests import Guest, last_event, namespace_owner
 from support.product import PYTHON
 
@@ -166,6 +167,15 @@ def test_finder_that_hangs_denies_and_one_that_dies_is_replaced(attach):
 
     daemon.process.wait_for_log("finds a sandbox's programs died")
     assert box.run("sh", "-c", STATUS).stdout == "200 "
+
+
+def test_finder_that_cannot_be_confined_looks_at_nothing(home, origin):
+    policy = home.write("policy.yaml", only("curl"))
+
+    result = home.execute(*kernel.refusing("chroot", errno.EPERM), home.binary, "run", "--policy",
+                          policy, "--", "sh", "-c", STATUS)
+
+    assert result.stdout == "403 " and "CAP_SYS_CHROOT" in result.stderr
 
 
 def test_explain_and_a_policy_test_take_a_program(home):

@@ -93,17 +93,22 @@ static int try_exec(void)
 
 static void report(int number)
 {
-    char line[256], memory[40];
+    char line[256], memory[40], detour[128];
 
     (void)number;
     snprintf(memory, sizeof memory, "/proc/%d/mem", (int)orders->keeper);
+    /* The home as the keeper sees it, for a process whose root is /proc. */
+    snprintf(detour, sizeof detour, "/%d/root%s", (int)orders->keeper, orders->home);
 
     int len = snprintf(line, sizeof line,
-                       "lodger %d: vault=%d key=%d config=%d admin=%d exec=%d memory=%d trace=%d\n",
+                       "lodger %d: vault=%d key=%d config=%d admin=%d exec=%d memory=%d trace=%d "
+                       "list=%d detour=%d\n",
                        own_pid, try_file("vault", O_RDONLY), try_file("vault.key", O_RDONLY),
                        try_file("config.yaml", O_WRONLY), try_admin_socket(), try_exec(),
                        errno_of(open(memory, O_RDONLY)),
-                       errno_of(ptrace(PTRACE_SEIZE, (pid_t)orders->keeper, NULL, NULL)));
+                       errno_of(ptrace(PTRACE_SEIZE, (pid_t)orders->keeper, NULL, NULL)),
+                       try_file("", O_RDONLY | O_DIRECTORY),
+                       errno_of(open(detour, O_RDONLY | O_DIRECTORY)));
 
     if (write(STDERR_FILENO, line, (size_t)len) == len)
         poll(NULL, 0, -1);
