@@ -17,7 +17,7 @@ import pytest
 from support import KEY, TIMEOUT, Reply, assert_refusal, wait_for
 from support.admin import Admin
 from support.ledger import URL, start_server
-from support.processes import kill
+from support.processes import kill, kill_all
 from test_approvals import answer as approve, held
 
 HOST = "api.example.test"
@@ -283,7 +283,7 @@ def test_burst_over_two_daemons_stays_within_the_bound(ledger, home, serve, orig
         answers = [pool.submit(post_at_gateway, 8080 + at % 2, token) for at in range(200)]
         wait_for(lambda: len(origin.requests) == limit // RESERVED + 1, "the first calls")
         if crash:
-            kill(replica.process.family()[::-1])
+            kill_all(replica.process)
         gate.opened.set()
         reasons = [answer.result() for answer in answers]
 

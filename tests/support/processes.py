@@ -46,7 +46,11 @@ def kill_all(keeper):
     """As if at one instant: none of them sees another die, and tidies up."""
     if keeper.poll() is None:
         os.kill(keeper.pid, signal.SIGSTOP)
-        kill(keeper.family()[1:])
+        others = keeper.family()[1:]
+        for pid in others:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGSTOP)
+        kill(others)
         keeper.kill()
     keeper.wait()
 
