@@ -45,6 +45,23 @@ static size_t *count_of(struct client *client)
     return client->sandbox ? &client->sandbox->client_count : &client->worker->stranger_count;
 }
 
+static void lodge(struct client *guest)
+{
+    guest->worker->host_count += list_is_empty(&guest->carrier->guests);
+    list_append(&guest->carrier->guests, &guest->among_guests);
+}
+
+static void dislodge(struct client *guest)
+{
+    struct client *host = guest->carrier;
+
+    if (!link_is_listed(&guest->among_guests))
+        return;
+    link_remove(&guest->among_guests);
+    guest->worker->host_count -= list_is_empty(&host->guests);
+    list_append(&host->worker->strangers, &host->link); /* its silence begins now */
+}
+
 static void move_to(struct client *client, struct sandbox *sandbox)
 {
     struct sandbox *old = client->sandbox;
@@ -59,6 +76,8 @@ static void move_to(struct client *client, struct sandbox *sandbox)
     /* A gateway's connection uses the time of the last sandbox that made a request on it. */
     if (sandbox)
         conn_set_share(client->carrier ? client->carrier->conn : client->conn, sandbox->share);
+    if (sandbox && client->carrier)
+        lodge(client);
     sandbox_release(old);
 }
 
@@ -67,6 +86,9 @@ static void on_gone(void *argument)
     struct client *client = argument;
     struct worker *worker = client->worker;
 
+    dislodge(client);
+    while (!list_is_empty(&client->guests))
+        dislodge(CONTAINER_OF(client->guests.next, struct client, among_guests));
     set_excess(client, false);
     --*count_of(client);
     link_remove(&client->link);
@@ -85,6 +107,7 @@ static struct client *new_stranger(struct worker *worker, const struct ip *sourc
     client->worker = worker;
     client->source = *source;
     client->service.limits = &worker->settings.limits;
+    list_init(&client->guests);
     list_append(&worker->strangers, &client->link);
     worker->stranger_count++;
     worker->client_count++;
@@ -108,7 +131,6 @@ struct client *client_new_guest(struct client *host)
 
     guest->carrier = host;
     guest->speaks_h2 = host->speaks_h2;
-    list_append(&host->worker->strangers, &host->link); /* it is not one that sits silent */
     return guest;
 }
 
@@ -267,11 +289,14 @@ int64_t clients_cut_expired(struct link *clients)
 
 void clients_limit_strangers(struct worker *worker)
 {
-    struct link *oldest = worker->strangers.next;
     size_t most = size_max(worker->settings.limits.connections, MIN_STRANGERS);
+    struct client *oldest;
 
-    if (worker->stranger_count > size_min(most, worker->descriptor_limit / 8)) {
-        cut(client_of(oldest));
-        list_append(&worker->strangers, oldest);
-    }
+    if (worker->stranger_count - worker->host_count <= size_min(most, worker->descriptor_limit / 8))
+        return;
+    do {
+        oldest = client_of(worker->strangers.next);
+        list_append(&worker->strangers, &oldest->link);
+    } while (!list_is_empty(&oldest->guests));
+    cut(oldest);
 }

@@ -29,7 +29,9 @@ enum aim {
 struct client {
     struct worker *worker;
     struct conn *conn;
-    const struct client *carrier; /* a guest's host, whose connection it uses */
+    struct client *carrier; /* a guest's host, whose connection it uses */
+    struct link guests;     /* a host's, once they are identified */
+    struct link among_guests;
     struct service service;
     struct ip source;
     uint32_t lookup; /* its listener's, which stands for its namespace */
@@ -90,5 +92,6 @@ void clients_identify_again(struct link *clients); /* cuts those whose source is
 int64_t clients_cut_expired(struct link *clients);
 
 /* Over the limit of strangers, cuts the one that has waited longest. Refusing the newest instead
- * would let whoever holds silent connections lock everyone else out. */
+ * would let whoever holds silent connections lock everyone else out. A host with a guest is
+ * neither cut nor counted: the guest counts against its own sandbox's limit. */
 void clients_limit_strangers(struct worker *worker);

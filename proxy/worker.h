@@ -19,7 +19,7 @@ struct worker {
     struct link listeners;
     struct link strangers; /* clients that have not yet shown whose they are */
     struct share *strangers_share;
-    size_t stranger_count;
+    size_t stranger_count, host_count; /* the second: those of them with an identified guest */
     size_t client_count;
     size_t passage_count; /* those that have begun */
     size_t descriptor_limit;

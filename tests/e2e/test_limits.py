@@ -10,13 +10,14 @@ import re
 import signal
 import socket
 import ssl
+import threading
 import time
 from pathlib import Path
 
 import pytest
 from hyperframe import frame
 
-from support import KEY, assert_refusal, frames, wait_for
+from support import KEY, TIMEOUT, assert_refusal, frames, wait_for
 from support.isolation import RESOLVER_IP
 from support.libssl import TLS_1_2, TLS_1_3, RawTls
 from support.message import chunk
@@ -24,6 +25,7 @@ from support.wire import Wire
 
 HOST = "docs.example.test"
 URL = f"https://{HOST}/"
+GATEWAY = ("127.0.0.1", 8080)
 POLICY = {"allow": ["*.example.test", "*.silent.test",
                     {"host": "mcp.example.test", "mcp": {"tools": ["search"]}}],
           "ask": [f"PUT {HOST}"]}
@@ -142,12 +144,40 @@ def test_streams_count_over_all_connections_until_their_answers_are_read(pair):
     assert [connection.get("/").body for _ in range(7)] == ["ok"] * 7
 
 
-def test_streams_at_the_gateway_count_too(pair, home):
-    home.secret("models", KEY, host=HOST, api="openai")
-    home.configure(listen={"proxy": "127.0.0.1:3128", "gateway": "127.0.0.1:8080"})
-    one, _ = pair({"use": "models"}, open_streams=2)
-    peer = frames.Peer(Wire.dial(("127.0.0.1", 8080)), "gateway.test", window=0)
-    tokens = {name: home.run("sandbox", "token", name).stdout.strip() for name in ("one", "two")}
+@pytest.fixture
+def gateway_pair(pair, home):
+    """The first sandbox's client, and both tokens."""
+    def start(**limits):
+        home.secret("models", KEY, host=HOST, api="openai")
+        home.configure(listen={"proxy": "127.0.0.1:3128", "gateway": "%s:%d" % GATEWAY})
+        one, _ = pair({"use": "models"}, **limits)
+        return one, {name: home.run("sandbox", "token", name).stdout.strip()
+                     for name in ("one", "two")}
+    return start
+
+
+def test_silent_connections_at_the_gateway_cut_no_open_request(gateway_pair, origin):
+    answer_now = threading.Event()
+    origin.on("/slow", lambda _: answer_now.wait(TIMEOUT) and "late")
+    _, tokens = gateway_pair(connections=10, head_timeout="10m")
+    wire = Wire.dial(GATEWAY)
+    wire.send(f"GET /models/slow HTTP/1.1\r\nHost: a\r\nx-api-key: {tokens['two']}\r\n\r\n")
+    wait_for(lambda: origin.requests, "the request")
+
+    with contextlib.ExitStack() as stack:
+        silent = [stack.enter_context(contextlib.closing(Wire.dial(GATEWAY))) for _ in range(260)]
+        assert silent[0].at_end()
+        answer_now.set()
+
+        assert wire.read_until(b"late").startswith(b"HTTP/1.1 200")
+        for _ in range(260):
+            stack.enter_context(contextlib.closing(Wire.dial(GATEWAY)))
+        assert wire.at_end()
+
+
+def test_streams_at_the_gateway_count_too(gateway_pair):
+    one, tokens = gateway_pair(open_streams=2)
+    peer = frames.Peer(Wire.dial(GATEWAY), "gateway.test", window=0)
 
     def status(name):
         number = peer.request("/models/", fields=[("x-api-key", tokens[name])])
