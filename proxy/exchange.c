@@ -110,7 +110,7 @@ static bool locate(struct exchange *x, const struct head *head)
 {
     struct client *client = x->passage.client;
     bool proxied = client->aim == AIM_ANYWHERE;
-    bool secure = proxied ? head->scheme == SCHEME_HTTPS : client->conn->ssl != NULL;
+    bool secure = proxied ? head->scheme == SCHEME_HTTPS : client->conn->tls.ssl != NULL;
     struct span named = head->authority.len ? head->authority : head->host;
     struct host host = client->host, other;
     uint16_t port = proxied ? 0 : client->port, named_port = 0, other_port;

@@ -29,9 +29,9 @@ libkeysluice_a_SOURCES += \
 	proxy/meter/socket.c proxy/meter/tab.c proxy/meter/turns.c \
 	proxy/meter/unasked.c proxy/meter/verdict.c \
 	proxy/mint/aws.c proxy/mint/github_app.c proxy/mint/mint.c proxy/mint/oauth2.c \
-	proxy/net/conn.c proxy/net/loop.c proxy/net/race.c proxy/net/resolver.c \
-	proxy/net/sessions.c proxy/net/share.c proxy/net/shelf.c proxy/net/socket.c \
-	proxy/net/splice.c proxy/net/tls.c \
+	proxy/net/cipher.c proxy/net/conn.c proxy/net/loop.c proxy/net/race.c \
+	proxy/net/resolver.c proxy/net/sessions.c proxy/net/share.c proxy/net/shelf.c \
+	proxy/net/socket.c proxy/net/splice.c proxy/net/tls.c \
 	proxy/origin/call.c proxy/origin/dial.c proxy/origin/fetch.c proxy/origin/pool.c
 
 proxy/clerk/post.inc: $(srcdir)/proxy/clerk/post.lua

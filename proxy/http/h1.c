@@ -99,7 +99,7 @@ void h1_write_head(struct h1 *h1, const struct head *head, bool can_chunk, const
     write_fields_and_blank_line(out, &head->fields);
 }
 
-static void write_chunk(struct buffer *out, struct span bytes)
+static void write_chunk(struct conn *conn, struct span bytes)
 {
     char line[2 * sizeof bytes.len + 2];
     size_t at = sizeof line;
@@ -108,25 +108,23 @@ static void write_chunk(struct buffer *out, struct span bytes)
     line[--at] = '\r';
     for (size_t size = bytes.len; size; size >>= 4)
         line[--at] = "0123456789abcdef"[size & 15];
-    buffer_reserve(out, sizeof line + bytes.len + 2);
-    buffer_add(out, span_at(line + at, sizeof line - at));
-    buffer_add(out, bytes);
-    buffer_add(out, SPAN("\r\n"));
+    conn_write(conn, span_at(line + at, sizeof line - at));
+    conn_write(conn, bytes);
+    conn_write(conn, SPAN("\r\n"));
 }
 
 void h1_on_data(struct stream *stream, struct span bytes)
 {
     struct h1 *h1 = h1_of(stream);
-    struct buffer *out = conn_output(h1->conn);
 
     h1->unflushed += bytes.len;
     if (h1->out == H1_CHUNKED) {
-        write_chunk(out, bytes);
+        write_chunk(h1->conn, bytes);
     } else if (h1->out == H1_UNTIL_CLOSE) {
-        buffer_add(out, bytes);
+        conn_write(h1->conn, bytes);
     } else if (h1->out == H1_SIZED && bytes.len <= h1->out_left) {
         h1->out_left -= bytes.len;
-        buffer_add(out, bytes);
+        conn_write(h1->conn, bytes);
     } else {
         stream_close(stream); /* bytes past the length would be read as another message */
         stream->ops->close(stream);

@@ -3,17 +3,15 @@
 #include "base/clock.h"
 
 #include <errno.h>
-#include <openssl/err.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum {
-    READ_SIZE = 128 << 10,
-    RECORD_SIZE = 16 << 10,
-    MAX_TLS_MESSAGES = 32,     /* key updates and tickets in one read, which has room for 4,800 */
-    CLOSING_STALL_MS = 300000, /* a closed connection's last bytes, with no progress */
-    LINGER_QUIET_MS = 2000,    /* then the wait for the peer's end: in silence, and in all */
+    READ_SIZE = 240 << 10,      /* large reads are cheap, and this one fits a stream's window */
+    FAIR_READ_SIZE = 128 << 10, /* nothing interrupts the work on one, while neighbours wait */
+    CLOSING_STALL_MS = 300000,  /* a closed connection's last bytes, with no progress */
+    LINGER_QUIET_MS = 2000,     /* then the wait for the peer's end: in silence, and in all */
     LINGER_TOTAL_MS = 30000,
 };
 
@@ -54,150 +52,22 @@ static void update_reading(struct conn *conn)
     set_reading(conn, wants_input(conn));
 }
 
-/* ---- TLS, over memory, so that many records share one system call ---- */
-
-static int tls_pull(BIO *bio, char *out, size_t size, size_t *pulled)
-{
-    struct conn *conn = BIO_get_data(bio);
-
-    BIO_clear_retry_flags(bio);
-    *pulled = size_min(size, conn->feed.len);
-    if (*pulled == 0) {
-        BIO_set_retry_read(bio);
-        return 0;
-    }
-    memcpy(out, conn->feed.ptr, *pulled);
-    conn->feed = span_skip(conn->feed, *pulled);
-    return 1;
-}
-
-static int tls_push(BIO *bio, const char *bytes, size_t size, size_t *pushed)
-{
-    struct conn *conn = BIO_get_data(bio);
-
-    *pushed = size;
-    return buffer_add(&conn->loop->sealed, span_at(bytes, size));
-}
-
-static long tls_control(BIO *bio, int command, long number, void *pointer)
-{
-    (void)bio, (void)number, (void)pointer;
-    return command == BIO_CTRL_FLUSH;
-}
-
-BIO_METHOD *conn_tls_method_new(void)
-{
-    BIO_METHOD *method = must(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "conn"));
-
-    BIO_meth_set_read_ex(method, tls_pull);
-    BIO_meth_set_write_ex(method, tls_push);
-    BIO_meth_set_ctrl(method, tls_control);
-    return method;
-}
-
-static const char *tls_failure(const SSL *ssl)
-{
-    long verdict = SSL_get_verify_result(ssl);
-    const char *reason = ERR_reason_error_string(ERR_peek_error());
-
-    ERR_clear_error();
-    if (verdict != X509_V_OK)
-        return X509_verify_cert_error_string(verdict);
-    return reason ? reason : "TLS failed";
-}
-
-/* Handshake messages and alerts are written as a side effect of reading. */
-static void queue_tls_replies(struct conn *conn)
-{
-    struct buffer *replies = &conn->loop->sealed;
-
-    if (buffer_len(replies) == 0)
-        return;
-    if (!buffer_add(&conn->sealed, buffer_span(replies)))
-        conn->failure = "the peer does not read";
-    buffer_clear(replies);
-    schedule_flush(conn);
-}
-
-/* An idle connection owns none of OpenSSL's buffers. OpenSSL wipes application data as it is read,
- * so once the handshake is over it need not wipe the whole buffer again as it frees it.
- * Before 3.0.14 it would free a buffer in the middle of a record (CVE-2024-4741). */
-static void release_tls_buffers(struct conn *conn)
-{
-    SSL *ssl = conn->ssl;
-
-    if (!SSL_is_init_finished(ssl) || conn->failure || SSL_has_pending(ssl) ||
-        strcmp(SSL_rstate_string(ssl), "RH") != 0)
-        return;
-    if (conn->secured)
-        SSL_clear_options(ssl, SSL_OP_CLEANSE_PLAINTEXT);
-    SSL_free_buffers(ssl);
-    SSL_set_options(ssl, SSL_OP_CLEANSE_PLAINTEXT);
-}
-
-/* Without SSL_MODE_AUTO_RETRY, a message for TLS itself gives SSL_ERROR_WANT_READ. */
-static int open_record(struct conn *conn)
-{
-    struct buffer *opened = &conn->loop->opened;
-    size_t n = 0;
-    int result = SSL_read_ex(conn->ssl, must(buffer_reserve(opened, RECORD_SIZE)), RECORD_SIZE, &n);
-
-    buffer_commit(opened, n);
-    return result == 1 ? SSL_ERROR_NONE : SSL_get_error(conn->ssl, result);
-}
-
-/* OpenSSL refuses with a warning and goes on. Those would pile up for a peer that reads none. */
-static bool has_refused_to_renegotiate(const struct conn *conn)
-{
-    return conn->secured && buffer_len(&conn->loop->sealed) &&
-           SSL_version(conn->ssl) < TLS1_3_VERSION;
-}
-
-static void open_records(struct conn *conn, struct span sealed)
-{
-    int status, messages = 0;
-
-    conn->feed = sealed;
-    do
-        status = open_record(conn);
-    while (conn->feed.len && (status == SSL_ERROR_NONE ||
-                              (status == SSL_ERROR_WANT_READ && ++messages <= MAX_TLS_MESSAGES)));
-
-    switch (status) {
-    case SSL_ERROR_NONE:
-    case SSL_ERROR_WANT_READ:
-        if (has_refused_to_renegotiate(conn))
-            conn->failure = "the peer asked to renegotiate TLS";
-        else if (conn->feed.len)
-            conn->failure = "too many TLS key updates or tickets at once";
-        break;
-    case SSL_ERROR_ZERO_RETURN:
-        conn->input = INPUT_ENDED;
-        break;
-    default:
-        conn->failure = tls_failure(conn->ssl);
-    }
-    conn->feed = (struct span){0};
-    release_tls_buffers(conn);
-    queue_tls_replies(conn);
-}
-
 void conn_start_tls(struct conn *conn, SSL *ssl, BIO_METHOD *method)
 {
-    BIO *bio = must(BIO_new(method));
-
-    BIO_set_data(bio, conn);
-    BIO_set_init(bio, 1);
-    SSL_set_bio(ssl, bio, bio);
-    SSL_clear_mode(ssl, SSL_MODE_AUTO_RETRY);
+    cipher_start(&conn->tls, ssl, method);
     buffer_add(&conn->sealed, buffer_span(&conn->out));
     buffer_free(&conn->out);
-    conn->ssl = ssl;
+    conn->sealed.ciphertext = true;
     conn->in_is_sealed = true;
     schedule_work(conn);
 }
 
 /* ---- Receiving ---- */
+
+static size_t read_size(const struct loop *loop)
+{
+    return loop->shares.enforced ? FAIR_READ_SIZE : READ_SIZE;
+}
 
 static bool is_listening(const struct conn *conn)
 {
@@ -236,18 +106,34 @@ static void report_end(struct conn *conn)
     }
 }
 
+/* Handshake messages and alerts are written as a side effect of reading. */
+static void open_records(struct conn *conn, struct span received)
+{
+    struct buffer *replies = &conn->loop->sealed;
+
+    conn->failure = cipher_open(&conn->tls, received, &conn->loop->opened, replies);
+    if (conn->tls.ended)
+        conn->input = INPUT_ENDED;
+    if (buffer_len(replies) == 0)
+        return;
+    if (!buffer_add(&conn->sealed, buffer_span(replies)))
+        conn->failure = "the peer does not read";
+    buffer_clear(replies);
+    schedule_flush(conn);
+}
+
 static void process(struct conn *conn, struct span received)
 {
     struct buffer *opened = &conn->loop->opened;
 
-    if (conn->ssl && (received.len || !conn->secured) && !conn->failure)
+    if (conn->tls.ssl && (received.len || !conn->secured) && !conn->failure)
         open_records(conn, received);
-    if (conn->ssl && !conn->secured && SSL_is_init_finished(conn->ssl)) {
+    if (conn->tls.ssl && !conn->secured && SSL_is_init_finished(conn->tls.ssl)) {
         conn->secured = true;
         if (conn->handler && conn->handler->on_secured)
             conn->handler->on_secured(conn->owner);
     }
-    offer(conn, conn->ssl ? buffer_span(opened) : received);
+    offer(conn, conn->tls.ssl ? buffer_span(opened) : received);
     buffer_clear(opened);
     if (conn->in.overflowed)
         conn->failure = "too much unread input";
@@ -277,9 +163,10 @@ static void on_read(struct task *task)
     if (link_is_listed(&conn->work.link) || !wants_input(conn))
         return; /* older bytes go first */
     set_reading(conn, true);
-    received->ciphertext = conn->ssl != NULL;
+    received->ciphertext = conn->tls.ssl != NULL;
 
-    ssize_t n = recv(conn->fd, must(buffer_reserve(received, READ_SIZE)), READ_SIZE, 0);
+    size_t size = read_size(conn->loop);
+    ssize_t n = recv(conn->fd, must(buffer_reserve(received, size)), size, 0);
 
     if (n < 0 && (errno == EAGAIN || errno == EINTR))
         return;
@@ -288,7 +175,7 @@ static void on_read(struct task *task)
     else if (n == 0 && conn->output == OUTPUT_FAILED)
         conn->failure = strerror(ECONNRESET); /* the failed write used up the socket's error */
     else if (n == 0)
-        conn->input = conn->ssl ? INPUT_CUT : INPUT_ENDED;
+        conn->input = conn->tls.ssl ? INPUT_CUT : INPUT_ENDED;
     else
         buffer_commit(received, (size_t)n);
     process(conn, buffer_span(received));
@@ -356,6 +243,12 @@ static void fail_output(struct conn *conn, const char *cause)
     conn->handler->on_failure(conn->owner, cause);
 }
 
+static bool may_send(const struct conn *conn)
+{
+    return !conn->closed && !conn->failure && conn->output < OUTPUT_ENDED &&
+           (!conn->tls.ssl || conn->secured);
+}
+
 /* Sends from the front of `bytes` what the socket takes. */
 static void transmit(struct conn *conn, struct buffer *bytes)
 {
@@ -375,29 +268,35 @@ static void transmit(struct conn *conn, struct buffer *bytes)
     }
 }
 
-static void transmit_output(struct conn *conn)
+static void transmit_plain(struct conn *conn)
 {
-    struct buffer *bytes = conn->ssl ? &conn->loop->sealed : &conn->out;
-    size_t n;
+    transmit(conn, &conn->sealed);
+    if (buffer_len(&conn->sealed) || !may_send(conn))
+        return;
+    transmit(conn, &conn->out);
+    buffer_free(&conn->sealed);
+    conn->sealed = buffer_move(&conn->out);
+}
 
-    if (conn->ssl) {
-        struct span plain = buffer_span(&conn->out);
+/* What the socket takes at once, as is usual, needs no buffer of the connection's own. */
+static void transmit_sealed(struct conn *conn)
+{
+    struct buffer *scratch = &conn->loop->sealed;
+    struct buffer *bytes = buffer_len(&conn->sealed) ? &conn->sealed : scratch;
 
-        if (plain.len && SSL_write_ex(conn->ssl, plain.ptr, plain.len, &n) != 1)
-            fail_output(conn, tls_failure(conn->ssl));
-        if (conn->output == OUTPUT_ENDING && !conn->quiet_end && SSL_shutdown(conn->ssl) < 0)
-            ERR_clear_error();
+    if (may_send(conn)) {
+        const char *failure = cipher_seal(&conn->tls, buffer_span(&conn->out), bytes);
+
+        buffer_free(&conn->out);
+        if (failure)
+            fail_output(conn, failure);
+        if (conn->output == OUTPUT_ENDING && !conn->quiet_end)
+            cipher_seal_end(&conn->tls, bytes);
         conn->quiet_end |= conn->output == OUTPUT_ENDING;
-        release_tls_buffers(conn);
     }
     transmit(conn, bytes);
-    if (conn->ssl) {
-        buffer_add(&conn->sealed, buffer_span(bytes));
-        buffer_clear(bytes);
-    } else {
-        conn->sealed = buffer_move(bytes);
-    }
-    buffer_free(&conn->out);
+    buffer_add(&conn->sealed, buffer_span(scratch));
+    buffer_clear(scratch);
 }
 
 static void on_flush(struct task *task)
@@ -406,12 +305,10 @@ static void on_flush(struct task *task)
 
     if (conn->out.overflowed)
         fail_output(conn, "too much unsent output");
-    transmit(conn, &conn->sealed);
-    if (buffer_len(&conn->sealed) == 0 && !conn->closed && (!conn->ssl || conn->secured) &&
-        conn->output < OUTPUT_ENDED && !conn->failure) {
-        buffer_free(&conn->sealed);
-        transmit_output(conn);
-    }
+    if (conn->tls.ssl)
+        transmit_sealed(conn);
+    else
+        transmit_plain(conn);
     if (conn->closed)
         return;
     if (buffer_len(&conn->sealed) && conn->output != OUTPUT_FAILED) {
@@ -445,9 +342,37 @@ struct buffer *conn_output(struct conn *conn)
     return &conn->out;
 }
 
+/* Seals whole records from where the bytes are, which saves copying them to the queue and wiping
+ * them there. Returns the rest. */
+static struct span seal_early(struct conn *conn, struct span bytes)
+{
+    struct buffer *queued = &conn->out;
+    size_t filling = (RECORD_SIZE - buffer_len(queued) % RECORD_SIZE) % RECORD_SIZE;
+    struct span whole = span_skip(bytes, filling);
+
+    whole.len -= whole.len % RECORD_SIZE;
+    if (buffer_len(&conn->sealed) == 0) /* the rest of a read may follow, and growing copies */
+        buffer_reserve(&conn->sealed, read_size(conn->loop) + 2 * RECORD_SIZE);
+    buffer_add(queued, span_take(bytes, filling));
+    if (queued->overflowed)
+        return (struct span){0};
+
+    const char *failure = cipher_seal(&conn->tls, buffer_span(queued), &conn->sealed);
+
+    buffer_clear(queued);
+    if (failure || (failure = cipher_seal(&conn->tls, whole, &conn->sealed)))
+        conn_break(conn, failure);
+    return span_skip(bytes, filling + whole.len);
+}
+
 void conn_write(struct conn *conn, struct span bytes)
 {
-    buffer_add(conn_output(conn), bytes);
+    struct buffer *queue = conn_output(conn);
+
+    if (bytes.len / RECORD_SIZE >= 2 && conn->secured && conn->output == OUTPUT_OPEN &&
+        may_send(conn))
+        bytes = seal_early(conn, bytes);
+    buffer_add(queue, bytes);
 }
 
 size_t conn_unsent(const struct conn *conn)
@@ -467,19 +392,31 @@ void conn_end_output(struct conn *conn)
 static void on_timer(struct timer *timer)
 {
     struct conn *conn = CONTAINER_OF(timer, struct conn, timer);
+    uint64_t now = (uint64_t)clock_steady_ms();
 
+    conn->alarm = 0;
+    if (!conn->deadline)
+        return;
+    if (conn->deadline > now) {
+        conn_set_timeout(conn, conn->deadline - now);
+        return;
+    }
+    conn->deadline = 0;
     if (conn->handler->on_timeout)
         conn->handler->on_timeout(conn->owner);
     else
         conn->handler->on_failure(conn->owner, "timed out");
 }
 
+/* A busy connection moves its deadline with every request. The timer is left to ring early, which
+ * is far cheaper than moving it each time. */
 void conn_set_timeout(struct conn *conn, uint64_t ms)
 {
-    if (ms && !conn->closed)
+    conn->deadline = ms && !conn->closed ? (uint64_t)clock_steady_ms() + ms : 0;
+    if (conn->deadline && (!conn->alarm || conn->deadline < conn->alarm)) {
+        conn->alarm = conn->deadline;
         timer_start(&conn->timer, ms);
-    else
-        timer_stop(&conn->timer);
+    }
 }
 
 struct conn *conn_new(struct loop *loop, int fd)
@@ -499,7 +436,7 @@ void conn_set_handler(struct conn *conn, const struct conn_handler *handler, voi
     conn->handler = handler;
     conn->owner = owner;
     conn->paused = conn->end_reported = false;
-    timer_stop(&conn->timer);
+    conn->deadline = 0;
     schedule_work(conn);
 }
 
@@ -509,6 +446,7 @@ static void silence(struct conn *conn)
     update_reading(conn);
     event_del(&conn->writable);
     timer_stop(&conn->timer);
+    conn->alarm = 0;
     task_cancel(&conn->read);
     task_cancel(&conn->work);
     task_cancel(&conn->flush);
@@ -529,9 +467,7 @@ static void on_release(struct task *task)
 {
     struct conn *conn = CONTAINER_OF(task, struct conn, release);
 
-    if (conn->ssl) /* or OpenSSL would forget the session, as if the peer had misbehaved */
-        SSL_set_shutdown(conn->ssl, SSL_SENT_SHUTDOWN);
-    SSL_free(conn->ssl);
+    cipher_free(&conn->tls);
     close(conn->fd);
     buffer_free(&conn->in);
     buffer_free(&conn->out);
@@ -594,7 +530,7 @@ void conn_close(struct conn *conn, enum closing how)
     if (conn->closed)
         return;
     if ((how == CLOSE_CLEAN || how == CLOSE_CUT) && !conn->failure &&
-        (!conn->ssl || conn->secured)) {
+        (!conn->tls.ssl || conn->secured)) {
         conn->quiet_end |= how == CLOSE_CUT;
         conn_set_handler(conn, &lingering, conn);
         conn_set_timeout(conn, CLOSING_STALL_MS);
@@ -605,7 +541,7 @@ void conn_close(struct conn *conn, enum closing how)
     conn->closed = true;
     if (how == CLOSE_RESET)
         setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-    else if (conn->ssl && !conn->secured)
+    else if (conn->tls.ssl && !conn->secured)
         transmit(conn, &conn->sealed); /* the alert that says why the handshake failed */
     loop_defer(conn->loop, PHASE_FREE, &conn->release, on_release);
 }

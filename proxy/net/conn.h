@@ -5,9 +5,8 @@
  * it, by `conn_unsent` and `on_drained`. */
 #pragma once
 
+#include "proxy/net/cipher.h"
 #include "proxy/net/share.h"
-
-#include <openssl/ssl.h>
 
 /* One that keeps the connection paused needs only `on_failure`. */
 struct conn_handler {
@@ -44,7 +43,7 @@ struct conn {
     struct loop *loop;
     struct share *share; /* whose time it uses; held */
     int fd;
-    SSL *ssl;
+    struct cipher tls;
     uint64_t sent; /* bytes that the kernel has taken */
 
     /* Called as the connection is freed, which may be some time after `conn_close`. */
@@ -56,9 +55,9 @@ struct conn {
     void *owner;
     struct buffer in;          /* received and not taken */
     struct buffer out, sealed; /* to send: before and after TLS */
-    struct span feed;          /* what TLS is reading from */
     struct event readable, writable;
     struct timer timer;
+    uint64_t deadline, alarm; /* steady ms, or 0: the owner's timeout, and when the timer rings */
     struct task read, work, flush, release;
     const char *failure;
     enum conn_input {
@@ -109,9 +108,6 @@ void conn_end_output(struct conn *conn);
 
 /* Takes `ssl`. Bytes not yet taken are its input, and bytes already queued go out in the clear. */
 void conn_start_tls(struct conn *conn, SSL *ssl, BIO_METHOD *method);
-
-/* The `method` above: one for the process, freed with BIO_meth_free. */
-BIO_METHOD *conn_tls_method_new(void);
 
 /* For one who will use `fd` directly until `conn_close`: stops all events, and appends what was
  * read but not taken, and what was queued but not sent. Not with TLS, nor inside `on_data`. */

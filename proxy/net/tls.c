@@ -15,7 +15,7 @@ static const struct span http1_protocol = SPAN_INIT("\x08http/1.1");
 void tls_configure(struct tls *tls, struct span leaf_key, const struct settings *settings)
 {
     if (!tls->method) {
-        tls->method = conn_tls_method_new();
+        tls->method = cipher_method_new();
         tls->leaf_key = secret_new(leaf_key);
         sessions_init(&tls->sessions, &settings->limits.sessions);
         shelf_init(&tls->gateway_sessions);
@@ -71,8 +71,7 @@ static SSL_CTX *new_context(const SSL_METHOD *method, const char *old_ciphers)
 
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_security_level(context, 2);
-    SSL_CTX_set_options(context,
-                        SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION | SSL_OP_CLEANSE_PLAINTEXT);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
     SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_cipher_list(context, old_ciphers);
@@ -216,7 +215,7 @@ bool tls_chose_h2(const struct conn *conn)
     const unsigned char *chosen = NULL;
     unsigned len = 0;
 
-    if (conn->ssl)
-        SSL_get0_alpn_selected(conn->ssl, &chosen, &len);
+    if (conn->tls.ssl)
+        SSL_get0_alpn_selected(conn->tls.ssl, &chosen, &len);
     return span_eq(span_at(chosen, len), SPAN("h2"));
 }

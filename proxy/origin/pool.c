@@ -73,7 +73,7 @@ static void leave(struct berth *berth)
 /* A TLS 1.3 ticket comes after the handshake, so the session is looked at between requests. */
 static void remember_session(struct berth *berth)
 {
-    SSL_SESSION *session = berth->conn->ssl ? SSL_get_session(berth->conn->ssl) : NULL;
+    SSL_SESSION *session = berth->conn->tls.ssl ? SSL_get_session(berth->conn->tls.ssl) : NULL;
 
     if (!session || session == berth->remembered || !SSL_SESSION_is_resumable(session))
         return;
