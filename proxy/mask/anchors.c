@@ -39,8 +39,8 @@ AVX2 static inline __m256i look_up(const unsigned char table[16], __m256i nibble
                                _mm256_and_si256(nibbles, _mm256_set1_epi8(15)));
 }
 
-/* One bit for each of the places from `text` on. */
-AVX2 static inline uint32_t places_at(const struct anchors *anchors, const char *text)
+/* The buckets that allow one nibble of each byte, for each of the places from `text` on. */
+AVX2 static inline __m256i allowed_by(const unsigned char tables[][16], const char *text, int shift)
 {
     __m256i buckets = _mm256_set1_epi8(-1);
 
@@ -48,17 +48,27 @@ AVX2 static inline uint32_t places_at(const struct anchors *anchors, const char 
     for (size_t i = 0; i < ANCHOR_SIZE; i++) {
         __m256i bytes = _mm256_loadu_si256((const void *)(text + i));
 
-        buckets = _mm256_and_si256(buckets, look_up(anchors->low[i], bytes));
-        buckets = _mm256_and_si256(buckets, look_up(anchors->high[i], _mm256_srli_epi16(bytes, 4)));
+        buckets = _mm256_and_si256(buckets, look_up(tables[i], _mm256_srli_epi16(bytes, shift)));
     }
+    return buckets;
+}
+
+AVX2 static inline uint32_t places_of(__m256i buckets)
+{
     return ~(uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(buckets, _mm256_setzero_si256()));
 }
 
-AVX2 static size_t next_with_avx2(const struct anchors *anchors, struct span text, size_t at,
-                                  size_t end)
+AVX2 static inline size_t next_with_avx2(const struct anchors *anchors, struct span text, size_t at,
+                                         size_t end, bool sparse)
 {
     for (; at < end && at + LANES + ANCHOR_SIZE - 1 <= text.len; at += LANES) {
-        uint32_t places = places_at(anchors, text.ptr + at);
+        __m256i low = allowed_by(anchors->low, text.ptr + at, 0);
+
+        if (sparse && !places_of(low))
+            continue;
+
+        uint32_t places =
+            places_of(_mm256_and_si256(low, allowed_by(anchors->high, text.ptr + at, 4)));
 
         if (places)
             return size_min(at + (size_t)__builtin_ctz(places), end);
@@ -66,15 +76,51 @@ AVX2 static size_t next_with_avx2(const struct anchors *anchors, struct span tex
     return anchors_next_portably(anchors, text, at, end);
 }
 
-anchor_search *anchors_best_search(void)
+AVX2 static size_t next_of_few(const struct anchors *anchors, struct span text, size_t at,
+                               size_t end)
 {
-    return has_avx2() ? next_with_avx2 : anchors_next_portably;
+    return next_with_avx2(anchors, text, at, end, true);
+}
+
+AVX2 static size_t next_of_many(const struct anchors *anchors, struct span text, size_t at,
+                                size_t end)
+{
+    return next_with_avx2(anchors, text, at, end, false);
+}
+
+/* Whether the low nibbles alone rule out nearly every place. If they do not, a branch on them is
+ * guessed wrong so often that it costs more than it saves. */
+static bool is_sparse(const struct anchors *anchors)
+{
+    double chance = 0;
+
+    for (unsigned bucket = 0; bucket < ANCHOR_BUCKETS; bucket++) {
+        double passing = 1;
+
+        for (size_t i = 0; i < ANCHOR_SIZE; i++) {
+            unsigned allowed = 0;
+
+            for (size_t nibble = 0; nibble < 16; nibble++)
+                allowed += anchors->low[i][nibble] >> bucket & 1;
+            passing *= allowed / 16.0;
+        }
+        chance += passing;
+    }
+    return chance < 1.0 / (32 * LANES);
+}
+
+anchor_search *anchors_best_search(const struct anchors *anchors)
+{
+    if (!has_avx2())
+        return anchors_next_portably;
+    return is_sparse(anchors) ? next_of_few : next_of_many;
 }
 
 #else
 
-anchor_search *anchors_best_search(void)
+anchor_search *anchors_best_search(const struct anchors *anchors)
 {
+    (void)anchors;
     return anchors_next_portably;
 }
 

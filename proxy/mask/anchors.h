@@ -27,5 +27,5 @@ typedef size_t anchor_search(const struct anchors *anchors, struct span text, si
 
 anchor_search anchors_next_portably;
 
-/* The fastest search that this processor has. */
-anchor_search *anchors_best_search(void);
+/* The fastest search that this processor has, for these anchors. Each finds the same places. */
+anchor_search *anchors_best_search(const struct anchors *anchors);

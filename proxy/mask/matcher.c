@@ -121,7 +121,6 @@ static struct matcher *build(const struct span *values, size_t count, bool locke
     struct matcher *matcher =
         xcalloc(1, sizeof *matcher + count * COUNT_OF(forms) * sizeof(struct needle));
 
-    matcher->search = anchors_best_search();
     matcher->shortest = SIZE_MAX;
     matcher->tokens_only = true;
     matcher->values = locked && secret_memory_can_spare(size) ? secret_alloc(size) : NULL;
@@ -137,6 +136,7 @@ static struct matcher *build(const struct span *values, size_t count, bool locke
         add_value(matcher, span_at(memcpy(copy, values[i].ptr, values[i].len), values[i].len));
         copy += values[i].len;
     }
+    matcher->search = anchors_best_search(&matcher->anchors);
     return matcher_hold(matcher);
 }
 

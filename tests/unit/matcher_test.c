@@ -80,12 +80,12 @@ static void test_each_of_many_secrets_is_masked_exactly(void **state)
 
 static void test_fastest_search_agrees_with_the_portable_one(void **state)
 {
-    anchor_search *fastest = anchors_best_search();
+    anchor_search *for_few = anchors_best_search(&(struct anchors){0});
     uint64_t seed = 1;
     size_t found = 0;
 
     (void)state;
-    if (fastest == anchors_next_portably)
+    if (for_few == anchors_next_portably)
         skip();
     for (int round = 0; round < 2000; round++) {
         struct anchors anchors = {0};
@@ -98,9 +98,13 @@ static void test_fastest_search_agrees_with_the_portable_one(void **state)
                           (unsigned char)below(&seed, 256));
         for (size_t i = 0; i < len; i++)
             text[i] = (char)below(&seed, 256);
+
+        anchor_search *fastest = anchors_best_search(&anchors);
+
         for (size_t at = 0; at < end; at++, found++) {
             size_t expected = anchors_next_portably(&anchors, span_at(text, len), at, end);
 
+            assert_int_equal(for_few(&anchors, span_at(text, len), at, end), expected);
             at = fastest(&anchors, span_at(text, len), at, end);
             assert_int_equal(at, expected);
         }
