@@ -52,6 +52,18 @@ static bool segment_matches(struct span wanted, struct span segment, enum path_s
            glob_matches(wanted, segment, how == PATH_EXACT ? 0 : GLOB_ESCAPES);
 }
 
+/* A quick no, for most of a host's rules: up to a star or an escape, bytes must simply agree. */
+static bool begin_differently(struct span pattern, struct span path)
+{
+    for (size_t i = 1; i < pattern.len && i < path.len; i++) {
+        if (pattern.ptr[i] == '*' || pattern.ptr[i] == '%' || path.ptr[i] == '%')
+            break;
+        if (ascii_lower(pattern.ptr[i]) != ascii_lower(path.ptr[i]))
+            return true;
+    }
+    return false;
+}
+
 /* glob_matches one level up: segments for bytes, and two stars for one. */
 bool path_matches(struct span pattern, struct span path, enum path_strictness strictness)
 {
@@ -64,6 +76,8 @@ bool path_matches(struct span pattern, struct span path, enum path_strictness st
         pattern = without_trailing_slashes(pattern);
         path = without_trailing_slashes(path);
     }
+    if (begin_differently(pattern, path))
+        return false;
     while (pattern.len || path.len) {
         bool both_left = pattern.len && path.len;
         struct span wanted = take_segment(&pattern);
