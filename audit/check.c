@@ -88,6 +88,22 @@ static void find_start(struct check *check, const struct sealed_line *line)
     check->first = check->sealed = check->next;
 }
 
+/* Compaction drops the index's last records before a sink can be sent them. */
+static void resume_at_compaction(struct check *check, const struct sealed_line *line)
+{
+    if (line->sequence <= check->next || !line->is_signed ||
+        !events_is_note(line->event_code, NOTE_INDEX_COMPACT))
+        return;
+    for (size_t i = 0; i < check->expected_count; i++) {
+        uint64_t sequence = check->expected[i].mark.sequence;
+
+        check->expected[i].skipped |= check->next <= sequence && sequence < line->sequence;
+    }
+    check->skipped += line->sequence - check->next;
+    check->next = check->sealed = line->sequence;
+    check->head = line->prev;
+}
+
 /* The wanted record turning up later means that it was moved. Its successor coming next means that
  * the odd line is the record itself, with another number. Otherwise it is gone. */
 static void seek_wanted(struct check *check, const struct sealed_line *line)
@@ -166,6 +182,8 @@ static void check_line(struct check *check, struct span text)
         check->next = check->first_kept;
         if (ours)
             find_start(check, &line);
+    } else if (ours && check->may_resume) {
+        resume_at_compaction(check, &line);
     }
     if (check->closed)
         check_report(check, FINDING_CHANGED, check->next, "a line was added after the last record");

@@ -9,6 +9,7 @@
 struct expected {
     struct chain_mark mark;
     const char *witness; /* who says so, such as "the index" */
+    bool skipped;        /* it lies in a gap that `may_resume` excused */
 };
 
 /* Set the first group; the rest starts as zero. */
@@ -18,6 +19,7 @@ struct check {
     size_t key_count;
     const char *chain;
     uint64_t first_kept; /* the chain may start as late as this */
+    bool may_resume;     /* the index may go on, after a gap, wherever it could also start */
     struct expected *expected;
     size_t expected_count;
     void (*on_progress)(void *context, uint64_t bytes);
@@ -25,6 +27,7 @@ struct check {
 
     uint64_t records; /* that were found right */
     uint64_t first, next;
+    uint64_t skipped;   /* records in such gaps */
     uint64_t sealed;    /* the sequence after the last signed record */
     uint64_t recovered; /* the sequence of the first `recovered` record, or zero */
     bool closed, torn;

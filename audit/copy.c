@@ -10,23 +10,20 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Where a line is. The zero value is nowhere. */
+/* Where a line is. */
 struct place {
     uint64_t offset, len, number;
 };
 
+struct slot {
+    uint64_t sequence;
+    struct place place;
+};
+
 struct mixed_chain {
     char name[CHAIN_NAME_SIZE];
-    uint64_t first, lines;
-    struct place *slots; /* one for each line, by sequence from `first` */
-
-    /* The lowest record past the slots, before which one must be missing. */
-    struct place beyond;
-    uint64_t beyond_sequence;
-
-    /* The first line that has another's sequence, but not its bytes. */
-    struct place rival;
-    uint64_t rival_sequence;
+    struct slot *slots; /* one for each line; by sequence, once all are filled */
+    size_t lines, filled;
 };
 
 struct copy {
@@ -34,7 +31,7 @@ struct copy {
     uint64_t size;
     const char *path;
     struct table chains; /* by name */
-    struct place *slots; /* mapped */
+    struct slot *slots;  /* mapped */
     size_t slot_count;
     struct arena arena;
 };
@@ -88,8 +85,8 @@ bool copy_is_in(int fd)
     return mixed;
 }
 
-typedef bool record_visitor(struct copy *copy, const struct sealed_line *record, struct span text,
-                            struct place place, struct error *err);
+typedef bool record_visitor(struct copy *copy, const struct sealed_line *record, struct place place,
+                            struct error *err);
 
 static bool visit_records(struct copy *copy, record_visitor *visit, struct error *err)
 {
@@ -100,7 +97,7 @@ static bool visit_records(struct copy *copy, record_visitor *visit, struct error
 
     for (struct span text; ok && next_line(&lines, &text, &place);) {
         if (parse_record(text, &record))
-            ok = visit(copy, &record, text, place, err);
+            ok = visit(copy, &record, place, err);
         else
             ok = fail_at(err, copy->path, place.number, 1,
                          "this is not an audit record; export one record a line, as it was "
@@ -111,12 +108,11 @@ static bool visit_records(struct copy *copy, record_visitor *visit, struct error
            (!lines.error || fail(err, "cannot read %s: %s", copy->path, strerror(lines.error)));
 }
 
-static bool count_record(struct copy *copy, const struct sealed_line *record, struct span text,
-                         struct place place, struct error *err)
+static bool count_record(struct copy *copy, const struct sealed_line *record, struct place place,
+                         struct error *err)
 {
     struct mixed_chain *chain = table_get(&copy->chains, record->chain);
 
-    (void)text;
     if (!chain) {
         if (copy->chains.count == COPY_MAX_CHAINS)
             return fail_at(err, copy->path, place.number, 1,
@@ -126,8 +122,7 @@ static bool count_record(struct copy *copy, const struct sealed_line *record, st
         span_to_string(record->chain, chain->name, sizeof chain->name);
         table_put(&copy->chains, span_of(chain->name), chain);
     }
-    if (!chain->lines++ || record->sequence < chain->first)
-        chain->first = record->sequence;
+    chain->lines++;
     copy->slot_count++;
     return true;
 }
@@ -156,7 +151,7 @@ static void *map_temporary(const char *directory, size_t size)
 static bool make_slots(struct copy *copy, struct error *err)
 {
     const char *chosen = getenv("TMPDIR"), *directory = chosen && *chosen ? chosen : "/tmp";
-    struct place *next = map_temporary(directory, copy->slot_count * sizeof *next);
+    struct slot *next = map_temporary(directory, copy->slot_count * sizeof *next);
     struct mixed_chain *chain;
 
     if (!next)
@@ -187,37 +182,36 @@ static bool read_line(const struct copy *copy, struct place place, struct buffer
     return (size_t)len == place.len || fail_changed(copy, err);
 }
 
-static bool place_record(struct copy *copy, const struct sealed_line *record, struct span text,
-                         struct place place, struct error *err)
+static bool place_record(struct copy *copy, const struct sealed_line *record, struct place place,
+                         struct error *err)
 {
     struct mixed_chain *chain = table_get(&copy->chains, record->chain);
 
-    if (!chain || record->sequence < chain->first)
+    if (!chain || chain->filled == chain->lines)
         return fail_changed(copy, err);
-    if (record->sequence - chain->first >= chain->lines) {
-        if (!chain->beyond.len || record->sequence < chain->beyond_sequence) {
-            chain->beyond = place;
-            chain->beyond_sequence = record->sequence;
-        }
-        return true;
+    chain->slots[chain->filled++] = (struct slot){record->sequence, place};
+    return true;
+}
+
+static int compare_slots(const void *left, const void *right)
+{
+    const struct slot *a = left, *b = right;
+
+    if (a->sequence != b->sequence)
+        return a->sequence < b->sequence ? -1 : 1;
+    return (a->place.number > b->place.number) - (a->place.number < b->place.number);
+}
+
+static bool sort_chains(struct copy *copy, struct error *err)
+{
+    struct mixed_chain *chain;
+
+    for (size_t at = 0; (chain = table_next(&copy->chains, &at));) {
+        if (chain->filled != chain->lines)
+            return fail_changed(copy, err);
+        qsort(chain->slots, chain->lines, sizeof *chain->slots, compare_slots);
     }
-
-    struct place *slot = &chain->slots[record->sequence - chain->first];
-
-    if (!slot->len) {
-        *slot = place;
-        return true;
-    }
-
-    struct buffer earlier = {0};
-    bool read = read_line(copy, *slot, &earlier, err);
-
-    if (read && !chain->rival.len && !span_eq(buffer_span(&earlier), text)) {
-        chain->rival = place;
-        chain->rival_sequence = record->sequence;
-    }
-    buffer_free(&earlier);
-    return read;
+    return true;
 }
 
 struct copy *copy_open(int fd, uint64_t size, const char *path, struct error *err)
@@ -226,7 +220,7 @@ struct copy *copy_open(int fd, uint64_t size, const char *path, struct error *er
 
     *copy = (struct copy){.fd = fd, .size = size, .path = path};
     if (visit_records(copy, count_record, err) && make_slots(copy, err) &&
-        visit_records(copy, place_record, err))
+        visit_records(copy, place_record, err) && sort_chains(copy, err))
         return copy;
     copy_close(copy);
     return NULL;
@@ -264,37 +258,41 @@ struct segments copy_segments(const struct copy *copy, struct arena *arena)
         if (strcmp(chain->name, INDEX_CHAIN) == 0)
             continue;
         memcpy(all.items[all.count].chain, chain->name, sizeof chain->name);
-        all.items[all.count++].first = chain->first;
+        all.items[all.count++].first = chain->slots[0].sequence;
     }
     qsort(all.items, all.count, sizeof *all.items, compare_chains);
     return all;
 }
 
-bool copy_check(const struct copy *copy, struct check *check, struct catalogue *catalogue,
+bool copy_check(const struct copy *copy, struct check *check, copy_line_fn *on_line,
                 struct error *err)
 {
     const struct mixed_chain *chain = table_get(&copy->chains, span_of(check->chain));
-    struct buffer line = {0};
+    struct buffer lines[2] = {0};
     bool read = chain || fail_changed(copy, err);
 
     snprintf(check->file.text, sizeof check->file.text, "%s", basename(copy->path));
-    for (uint64_t i = 0; read && i <= chain->lines; i++) {
-        struct place place = i < chain->lines ? chain->slots[i] : chain->beyond;
+    for (size_t i = 0; read && i < chain->lines; i++) {
+        const struct slot *slot = &chain->slots[i];
 
-        if (!place.len || !(read = read_line(copy, place, &line, err)))
-            continue;
-        check_next(check, buffer_span(&line), place.number);
-        if (catalogue)
-            catalogue_take(catalogue, buffer_span(&line));
+        if (!(read = read_line(copy, slot->place, &lines[i % 2], err)))
+            break;
+
+        struct span line = buffer_span(&lines[i % 2]), before = buffer_span(&lines[1 - i % 2]);
+
+        if (i == 0 || slot[-1].sequence != slot->sequence) {
+            check_next(check, line, slot->place.number);
+            if (on_line)
+                on_line(check->context, check, line);
+        } else if (!span_eq(line, before)) {
+            check->line = slot->place.number;
+            check_report(check, FINDING_CHANGED, slot->sequence,
+                         "record %" PRIu64 " is there twice, and the two differ", slot->sequence);
+        }
         if (check->on_progress)
-            check->on_progress(check->context, place.len);
+            check->on_progress(check->context, line.len);
     }
-    if (read && chain->rival.len) {
-        check->line = chain->rival.number;
-        check_report(check, FINDING_CHANGED, chain->rival_sequence,
-                     "record %" PRIu64 " is there twice, and the two differ",
-                     chain->rival_sequence);
-    }
-    buffer_free(&line);
+    buffer_free(&lines[0]);
+    buffer_free(&lines[1]);
     return read;
 }

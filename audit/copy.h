@@ -2,7 +2,7 @@
  * repeats.
  *
  * This only sorts lines and drops exact repeats; audit/check.h judges them. Where each line stands
- * is kept in a temporary file, so memory grows with the number of chains, not of records. */
+ * is kept in a temporary file, and one chain is sorted at a time. */
 #pragma once
 
 #include "audit/check.h"
@@ -25,6 +25,9 @@ bool copy_has_index(const struct copy *copy);
 /* One for each chain but the index, in `arena`. */
 struct segments copy_segments(const struct copy *copy, struct arena *arena);
 
-/* As check_file, for all of `check->chain`. Its lines also go to `catalogue`, if there is one. */
-bool copy_check(const struct copy *copy, struct check *check, struct catalogue *catalogue,
+typedef void copy_line_fn(void *context, const struct check *check, struct span line);
+
+/* As check_file, for all of `check->chain`. After it is checked, each line goes to `on_line`, if
+ * there is one, with `check->context`. */
+bool copy_check(const struct copy *copy, struct check *check, copy_line_fn *on_line,
                 struct error *err);

@@ -31,6 +31,10 @@ struct survey {
     struct table live;
     struct catalogue catalogue;
 
+    /* Where a copy's index has gaps: the records in them, and what it says after the last. */
+    uint64_t index_skipped;
+    struct catalogue restated;
+
     bool index_was_compacted;
     uint64_t chains_gone;
     bool overtaken; /* retention deleted a file after that moment */
@@ -63,7 +67,7 @@ static void expect(struct survey *survey, struct check *check, struct chain_mark
         return;
     check->expected = arena_grow(&survey->report->arena, check->expected, check->expected_count,
                                  sizeof *check->expected);
-    check->expected[check->expected_count++] = (struct expected){mark, witness};
+    check->expected[check->expected_count++] = (struct expected){mark, witness, false};
 }
 
 static struct check start_check(struct survey *survey, const char *chain)
@@ -86,7 +90,8 @@ static void note_uncompared(struct survey *survey, const struct check *check, ui
     for (size_t i = 0; i < check->expected_count; i++) {
         uint64_t sequence = check->expected[i].mark.sequence;
 
-        if (sequence < first && strcmp(check->expected[i].witness, BY_CHECKPOINT) == 0)
+        if ((sequence < first || check->expected[i].skipped) &&
+            strcmp(check->expected[i].witness, BY_CHECKPOINT) == 0)
             report_finding(survey->report, FINDING_RETENTION, check->chain, sequence,
                            "the checkpoint names record %" PRIu64
                            ", which is no longer kept, so the two "
@@ -154,12 +159,19 @@ static bool read_segments(struct survey *survey, struct check *check, struct seg
     return read;
 }
 
+/* Compaction states again every chain that retention has not deleted whole. */
+static bool was_deleted_in_gap(const struct survey *survey, const struct indexed_chain *chain)
+{
+    return survey->index_skipped && !table_get(&survey->restated.chains, span_of(chain->name));
+}
+
 static void judge_absent(struct survey *survey, const struct indexed_chain *chain,
                          const struct check *check)
 {
     bool indexed = chain->start.set || chain->end.set;
 
-    if (indexed ? indexed_chain_is_gone(chain) : survey->index_was_compacted) {
+    if (was_deleted_in_gap(survey, chain) ||
+        (indexed ? indexed_chain_is_gone(chain) : survey->index_was_compacted)) {
         survey->chains_gone++;
         note_uncompared(survey, check, UINT64_MAX);
     } else {
@@ -179,17 +191,18 @@ static void judge_ends(struct survey *survey, const struct indexed_chain *chain,
                        const struct check *check)
 {
     bool live = table_get(&survey->live, span_of(chain->name));
+    bool in_gap = was_deleted_in_gap(survey, chain), indexed = has_index(survey) && !in_gap;
 
     if (chain->end.set && check->next > chain->end.sequence + 1)
         report_finding(survey->report, FINDING_CHANGED, chain->name, chain->end.sequence + 1,
                        "records were added after the end that the index names");
-    else if (!chain->end.set && !live && has_index(survey) && (check->closed || !chain->start.set))
+    else if (indexed && !chain->end.set && !live && (check->closed || !chain->start.set))
         report_finding(survey->report, FINDING_CUT, INDEX_CHAIN, 0,
                        "it lacks the %s of the chain %s", chain->start.set ? "end" : "start",
                        chain->name);
     else if (!check->closed)
         note_unsealed(survey, check);
-    else if (!chain->end.set)
+    else if (!chain->end.set && !in_gap)
         report_finding(survey->report, FINDING_UNSEALED, chain->name, check->next,
                        "the index lacks its end: its keysluice is stopping, or was killed then");
     if (check->first)
@@ -209,6 +222,8 @@ static bool verify_chain(struct survey *survey, const struct indexed_chain *chai
     }
     survey->report->chains++;
     check.first_kept = chain->first_kept;
+    if (was_deleted_in_gap(survey, chain) && check.first_kept < segments.items[0].first)
+        check.first_kept = segments.items[0].first;
     expect(survey, &check, chain->start, "the index");
     expect(survey, &check, chain->end, "the index");
     if (!(survey->copy ? copy_check(survey->copy, &check, NULL, err)
@@ -227,10 +242,25 @@ static bool only_first_chains_are_starting(const struct survey *survey)
     return survey->segments.count && !survey->request->checkpoint.count;
 }
 
+static void on_index_line(void *context, const struct check *check, struct span line)
+{
+    struct survey *survey = context;
+
+    if (check->skipped != survey->index_skipped) {
+        survey->index_skipped = check->skipped;
+        catalogue_free(&survey->restated);
+        survey->restated = (struct catalogue){0};
+    }
+    catalogue_take(&survey->catalogue, line);
+    if (survey->index_skipped)
+        catalogue_take(&survey->restated, line);
+}
+
 static bool read_index(struct survey *survey, struct check *check, struct error *err)
 {
+    check->may_resume = survey->copy != NULL;
     if (survey->copy)
-        return copy_check(survey->copy, check, &survey->catalogue, err);
+        return copy_check(survey->copy, check, on_index_line, err);
     return check_file(check, survey->index_fd, survey->index_size, INDEX_FILE, err) &&
            catalogue_read(&survey->catalogue, survey->index_fd, survey->index_size, err);
 }
@@ -250,6 +280,10 @@ static bool verify_index(struct survey *survey, struct error *err)
         return false;
     finish_check(survey, &check);
     survey->index_was_compacted = check.first > 0;
+    if (check.skipped)
+        report_finding(survey->report, FINDING_RETENTION, INDEX_CHAIN, 0,
+                       "the copy lacks %" PRIu64 " of its records, which retention has dropped",
+                       check.skipped);
     return true;
 }
 
@@ -412,6 +446,7 @@ bool verify_log(const struct verify_request *request, struct verify_report *repo
         store_close(&survey.store);
         table_free(&survey.live);
         catalogue_free(&survey.catalogue);
+        catalogue_free(&survey.restated);
         sealer_free(survey.sealer);
         if (!survey.overtaken || attempt == ATTEMPTS)
             return done;

@@ -306,6 +306,39 @@ def test_retention_is_told_apart_from_deletion(origin, serve, home):
     assert log.problems()[0][0] == "missing"
 
 
+def test_a_sinks_copy_verifies_across_a_compaction_of_the_index(home):
+    def lines():
+        return {line for path in home.path.glob("audit/*.jsonl")
+                for line in path.read_bytes().splitlines(keepends=True)}
+
+    def found(copy, *args):
+        home.write("siem.jsonl", b"".join(copy))
+        return {finding["kind"] for finding in log.findings(*args, "siem.jsonl")}
+
+    for _ in range(30):
+        home.secret("billing", host="api.example.test")
+    log, before = Log(home), lines()
+    home.write("head.jsonl", home.run("audit", "checkpoint").stdout)
+    for path in log.segments()[:-1]:
+        os.utime(path, (0, 0))
+    (log.path / "lock").unlink()  # with it goes the time of the last sweep
+    home.configure(audit={"retain": {"age": "1d"}})
+    home.secret("billing")
+    after = lines()
+    [compaction] = [line for line in after if b'"index-compact"' in line]
+    index = sorted((line for line in before if b'"index-' in line),
+                   key=lambda line: json.loads(line)["metadata"]["sequence"])
+    kept = log.segments()[0].read_bytes().splitlines(keepends=True)
+
+    assert found(before | after) == {"retention"}
+    assert found(before - set(index[-9:]) | after, "--checkpoint", "head.jsonl") == {"retention"}
+    assert "missing" in found((before | after) - {compaction})
+    assert "missing" in found((before | after) - {index[5]})
+    assert "missing" in found((before | after) - set(kept))
+    forged = compaction.replace(b'"time":1', b'"time":2')
+    assert "changed" in found((before | after) - {compaction} | {forged})
+
+
 def test_the_other_verifier_is_short():
     assert len(VERIFIER.read_text().splitlines()) < 60
 
