@@ -58,7 +58,7 @@ const struct git_setting *policy_git_setting(const struct policy *policy, size_t
 size_t policy_ports(const struct policy *policy, uint16_t *ports, size_t max)
 {
     uint16_t *last_from = xcalloc(UINT16_MAX + 1, sizeof *last_from); /* by a range's first port */
-    size_t count = 0;
+    size_t count = 0, highest = 0;
 
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = policy->rules[i];
@@ -70,11 +70,13 @@ size_t policy_ports(const struct policy *policy, uint16_t *ports, size_t max)
             struct port_range room;
             struct port_ranges ranges = rule_ports(rule, &rule->hosts[k], &room);
 
-            for (const struct port_range *r = ranges.items; r < ranges.items + ranges.count; r++)
+            for (const struct port_range *r = ranges.items; r < ranges.items + ranges.count; r++) {
                 last_from[r->first] = (uint16_t)size_max(last_from[r->first], r->last);
+                highest = size_max(highest, r->last);
+            }
         }
     }
-    for (size_t port = 1, until = 0; port <= UINT16_MAX; port++) {
+    for (size_t port = 1, until = 0; port <= highest; port++) {
         until = size_max(until, last_from[port]);
         if (port <= until && count++ < max)
             ports[count - 1] = (uint16_t)port;

@@ -6,13 +6,28 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum {
+    FIRST_ROOM = 2000, /* locked memory that has been touched once stays taken */
+};
+
+static struct secret *widen(struct secret *room)
+{
+    struct secret *wider = secret_alloc(SOURCE_MAX_SIZE + 1);
+
+    memcpy(secret_writable(wider), secret_reveal(room).ptr, secret_len(room));
+    secret_free(room);
+    return wider;
+}
+
 struct secret *source_read_fd(int fd, const char *name, struct error *err)
 {
-    struct secret *room = secret_alloc(SOURCE_MAX_SIZE + 1), *secret = NULL;
+    struct secret *room = secret_alloc(FIRST_ROOM), *secret = NULL;
     size_t len = 0;
     ssize_t n;
 
     do {
+        if (len == secret_len(room))
+            room = widen(room);
         n = TEMP_FAILURE_RETRY(read(fd, secret_writable(room) + len, secret_len(room) - len));
         len += n > 0 ? (size_t)n : 0;
     } while (n > 0 && len <= SOURCE_MAX_SIZE);
