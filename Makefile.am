@@ -1,6 +1,6 @@
 # One non-recursive build. Each folder lists its own sources in its local.mk.
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) $(DEPS_CFLAGS) $(SQLITE_CFLAGS) $(LLHTTP_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) $(DEPS_CFLAGS) $(LOADED_CFLAGS) $(LLHTTP_CFLAGS)
 AM_CFLAGS = -std=c11 $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
 AM_LDFLAGS = $(HARDENING_LDFLAGS)
 ARFLAGS = cr

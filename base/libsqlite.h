@@ -1,7 +1,7 @@
-/* base/libsqlite.h: SQLite, which only the processes that keep a database load.
+/* base/libsqlite.h: SQLite, for the processes that keep a database. See base/library.h.
  *
  * Linked in the usual way, it and the maths library would take a fifth of every start of the
- * program, and 1.5 MiB of a daemon's memory. A package has to name it as a dependency itself. */
+ * program, and 1.5 MiB of a daemon's memory. */
 #pragma once
 
 #include "base/error.h"

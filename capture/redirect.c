@@ -1,14 +1,11 @@
 #include "capture/redirect.h"
 
 #include "base/alloc.h"
+#include "capture/libnftnl.h"
 #include "capture/netlink.h"
 
 #include <arpa/inet.h>
 #include <libmnl/libmnl.h>
-#include <libnftnl/chain.h>
-#include <libnftnl/expr.h>
-#include <libnftnl/rule.h>
-#include <libnftnl/table.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <netinet/ip.h>
@@ -48,65 +45,65 @@ struct batch {
 
 static struct nlmsghdr *begin_request(struct batch *batch, uint16_t type, uint16_t flags)
 {
-    return nftnl_nlmsg_build_hdr(batch->bytes + batch->length, type, NFPROTO_INET,
-                                 flags | NLM_F_ACK, ++batch->requests);
+    return libnftnl->nlmsg_build_hdr(batch->bytes + batch->length, type, NFPROTO_INET,
+                                     flags | NLM_F_ACK, ++batch->requests);
 }
 
 static void put_table(struct batch *batch, uint16_t type, uint16_t flags)
 {
-    struct nftnl_table *table = must(nftnl_table_alloc());
-    nftnl_table_set_str(table, NFTNL_TABLE_NAME, TABLE);
+    struct nftnl_table *table = must(libnftnl->table_alloc());
+    libnftnl->table_set_str(table, NFTNL_TABLE_NAME, TABLE);
 
     struct nlmsghdr *header = begin_request(batch, type, flags);
-    nftnl_table_nlmsg_build_payload(header, table);
+    libnftnl->table_nlmsg_build_payload(header, table);
     batch->length += header->nlmsg_len;
-    nftnl_table_free(table);
+    libnftnl->table_free(table);
 }
 
 static void put_chain(struct batch *batch)
 {
-    struct nftnl_chain *chain = must(nftnl_chain_alloc());
-    nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, TABLE);
-    nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, CHAIN);
-    nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "nat");
-    nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, NF_INET_LOCAL_OUT);
-    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, PRIORITY_DSTNAT);
-    nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, NF_DROP);
+    struct nftnl_chain *chain = must(libnftnl->chain_alloc());
+    libnftnl->chain_set_str(chain, NFTNL_CHAIN_TABLE, TABLE);
+    libnftnl->chain_set_str(chain, NFTNL_CHAIN_NAME, CHAIN);
+    libnftnl->chain_set_str(chain, NFTNL_CHAIN_TYPE, "nat");
+    libnftnl->chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, NF_INET_LOCAL_OUT);
+    libnftnl->chain_set_s32(chain, NFTNL_CHAIN_PRIO, PRIORITY_DSTNAT);
+    libnftnl->chain_set_u32(chain, NFTNL_CHAIN_POLICY, NF_DROP);
 
     struct nlmsghdr *header = begin_request(batch, NFT_MSG_NEWCHAIN, NLM_F_CREATE);
-    nftnl_chain_nlmsg_build_payload(header, chain);
+    libnftnl->chain_nlmsg_build_payload(header, chain);
     batch->length += header->nlmsg_len;
-    nftnl_chain_free(chain);
+    libnftnl->chain_free(chain);
 }
 
 static void put_rule(struct batch *batch, struct nftnl_rule *rule)
 {
     struct nlmsghdr *header = begin_request(batch, NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND);
-    nftnl_rule_nlmsg_build_payload(header, rule);
+    libnftnl->rule_nlmsg_build_payload(header, rule);
     batch->length += header->nlmsg_len;
-    nftnl_rule_free(rule);
+    libnftnl->rule_free(rule);
 }
 
 static struct nftnl_expr *add_expression(struct nftnl_rule *rule, const char *name)
 {
-    struct nftnl_expr *expression = must(nftnl_expr_alloc(name));
-    nftnl_rule_add_expr(rule, expression);
+    struct nftnl_expr *expression = must(libnftnl->expr_alloc(name));
+    libnftnl->rule_add_expr(rule, expression);
     return expression;
 }
 
 static void compare(struct nftnl_rule *rule, const void *value, uint32_t size)
 {
     struct nftnl_expr *cmp = add_expression(rule, "cmp");
-    nftnl_expr_set_u32(cmp, NFTNL_EXPR_CMP_SREG, NFT_REG_1);
-    nftnl_expr_set_u32(cmp, NFTNL_EXPR_CMP_OP, NFT_CMP_EQ);
-    nftnl_expr_set(cmp, NFTNL_EXPR_CMP_DATA, value, size);
+    libnftnl->expr_set_u32(cmp, NFTNL_EXPR_CMP_SREG, NFT_REG_1);
+    libnftnl->expr_set_u32(cmp, NFTNL_EXPR_CMP_OP, NFT_CMP_EQ);
+    libnftnl->expr_set(cmp, NFTNL_EXPR_CMP_DATA, value, size);
 }
 
 static void match_meta(struct nftnl_rule *rule, uint32_t key, uint8_t value)
 {
     struct nftnl_expr *meta = add_expression(rule, "meta");
-    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, key);
-    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_DREG, NFT_REG_1);
+    libnftnl->expr_set_u32(meta, NFTNL_EXPR_META_KEY, key);
+    libnftnl->expr_set_u32(meta, NFTNL_EXPR_META_DREG, NFT_REG_1);
     compare(rule, &value, sizeof value);
 }
 
@@ -114,10 +111,10 @@ static void match_payload(struct nftnl_rule *rule, uint32_t base, uint32_t offse
                           const void *value, uint32_t size)
 {
     struct nftnl_expr *payload = add_expression(rule, "payload");
-    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_BASE, base);
-    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_OFFSET, offset);
-    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_LEN, size);
-    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_DREG, NFT_REG_1);
+    libnftnl->expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_BASE, base);
+    libnftnl->expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_OFFSET, offset);
+    libnftnl->expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_LEN, size);
+    libnftnl->expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_DREG, NFT_REG_1);
     compare(rule, value, size);
 }
 
@@ -139,15 +136,15 @@ static void match_dns(struct nftnl_rule *rule, uint8_t protocol)
 static void load(struct nftnl_rule *rule, uint32_t reg, const void *value, uint32_t size)
 {
     struct nftnl_expr *immediate = add_expression(rule, "immediate");
-    nftnl_expr_set_u32(immediate, NFTNL_EXPR_IMM_DREG, reg);
-    nftnl_expr_set(immediate, NFTNL_EXPR_IMM_DATA, value, size);
+    libnftnl->expr_set_u32(immediate, NFTNL_EXPR_IMM_DREG, reg);
+    libnftnl->expr_set(immediate, NFTNL_EXPR_IMM_DATA, value, size);
 }
 
 static struct nftnl_rule *new_rule(const struct family *family)
 {
-    struct nftnl_rule *rule = must(nftnl_rule_alloc());
-    nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
-    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, CHAIN);
+    struct nftnl_rule *rule = must(libnftnl->rule_alloc());
+    libnftnl->rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
+    libnftnl->rule_set_str(rule, NFTNL_RULE_CHAIN, CHAIN);
     match_meta(rule, NFT_META_NFPROTO, family->nfproto);
     return rule;
 }
@@ -158,8 +155,8 @@ static void put_accept_rule(struct batch *batch, const struct family *family, ui
     match_localhost(rule, family, prefix_size);
 
     struct nftnl_expr *verdict = add_expression(rule, "immediate");
-    nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
-    nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_VERDICT, NF_ACCEPT);
+    libnftnl->expr_set_u32(verdict, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
+    libnftnl->expr_set_u32(verdict, NFTNL_EXPR_IMM_VERDICT, NF_ACCEPT);
     put_rule(batch, rule);
 }
 
@@ -172,10 +169,10 @@ static void send_to_stub(struct nftnl_rule *rule, const struct family *family, u
     load(rule, NFT_REG_2, &wire_port, sizeof wire_port);
 
     struct nftnl_expr *nat = add_expression(rule, "nat");
-    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_TYPE, NFT_NAT_DNAT);
-    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_FAMILY, family->nfproto);
-    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_REG_ADDR_MIN, NFT_REG_1);
-    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2);
+    libnftnl->expr_set_u32(nat, NFTNL_EXPR_NAT_TYPE, NFT_NAT_DNAT);
+    libnftnl->expr_set_u32(nat, NFTNL_EXPR_NAT_FAMILY, family->nfproto);
+    libnftnl->expr_set_u32(nat, NFTNL_EXPR_NAT_REG_ADDR_MIN, NFT_REG_1);
+    libnftnl->expr_set_u32(nat, NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2);
 }
 
 static void put_dns_rule(struct batch *batch, const struct family *family, uint8_t protocol)
@@ -203,19 +200,27 @@ static void put_rules(struct batch *batch, const struct family *family, bool dns
 /* A rule with no handle stands for all in its chain. */
 static void put_flush(struct batch *batch)
 {
-    struct nftnl_rule *rule = must(nftnl_rule_alloc());
-    nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
-    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, CHAIN);
+    struct nftnl_rule *rule = must(libnftnl->rule_alloc());
+    libnftnl->rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
+    libnftnl->rule_set_str(rule, NFTNL_RULE_CHAIN, CHAIN);
 
     struct nlmsghdr *header = begin_request(batch, NFT_MSG_DELRULE, 0);
-    nftnl_rule_nlmsg_build_payload(header, rule);
+    libnftnl->rule_nlmsg_build_payload(header, rule);
     batch->length += header->nlmsg_len;
-    nftnl_rule_free(rule);
+    libnftnl->rule_free(rule);
+}
+
+static bool begin(struct batch *batch)
+{
+    if (!libnftnl_load())
+        return false;
+    batch->length = libnftnl->batch_begin(batch->bytes, 0)->nlmsg_len;
+    return true;
 }
 
 static bool commit(struct batch *batch)
 {
-    batch->length += nftnl_batch_end(batch->bytes + batch->length, 0)->nlmsg_len;
+    batch->length += libnftnl->batch_end(batch->bytes + batch->length, 0)->nlmsg_len;
     return netlink_talk(NETLINK_NETFILTER, batch->bytes, batch->length, batch->requests);
 }
 
@@ -223,7 +228,8 @@ void redirect_remove(void)
 {
     struct batch batch = {0};
 
-    batch.length += nftnl_batch_begin(batch.bytes, 0)->nlmsg_len;
+    if (!begin(&batch))
+        return;
     put_table(&batch, NFT_MSG_DELTABLE, 0);
     commit(&batch);
 }
@@ -232,7 +238,8 @@ bool redirect_install(bool dns_on_localhost)
 {
     struct batch batch = {0};
 
-    batch.length += nftnl_batch_begin(batch.bytes, 0)->nlmsg_len;
+    if (!begin(&batch))
+        return false;
     put_table(&batch, NFT_MSG_NEWTABLE, NLM_F_CREATE);
     put_chain(&batch);
     put_flush(&batch);
