@@ -9,10 +9,10 @@ union control {
     char space[CMSG_SPACE(DESCRIPTORS_MAX * sizeof(int))];
 };
 
-bool descriptors_send(int socket, struct span bytes, const struct descriptors *descriptors)
+ssize_t descriptors_send_parts(int socket, struct iovec *parts, size_t count,
+                               const struct descriptors *descriptors, int flags)
 {
-    struct iovec content = {(void *)bytes.ptr, bytes.len};
-    struct msghdr packet = {.msg_iov = &content, .msg_iovlen = 1};
+    struct msghdr packet = {.msg_iov = parts, .msg_iovlen = count};
     union control control = {.space = {0}};
     size_t size = descriptors->count * sizeof(int);
 
@@ -24,26 +24,50 @@ bool descriptors_send(int socket, struct span bytes, const struct descriptors *d
         packet.msg_control = &control;
         packet.msg_controllen = CMSG_SPACE(size);
     }
-    errno = EMSGSIZE; /* for a part sent */
-    return sendmsg(socket, &packet, MSG_NOSIGNAL) == (ssize_t)bytes.len;
+    return sendmsg(socket, &packet, flags | MSG_NOSIGNAL);
 }
 
-ssize_t descriptors_receive(int socket, void *bytes, size_t size, struct descriptors *descriptors)
+ssize_t descriptors_receive_parts(int socket, struct iovec *parts, size_t count, int flags,
+                                  struct descriptors *descriptors, bool *cut)
 {
-    struct iovec content = {bytes, size};
     union control control = {.space = {0}};
-    struct msghdr packet = {.msg_iov = &content,
-                            .msg_iovlen = 1,
-                            .msg_control = &control,
-                            .msg_controllen = sizeof control};
-    ssize_t len = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC);
+    struct msghdr packet = {.msg_iov = parts, .msg_iovlen = count};
+
+    if (descriptors->count) {
+        packet.msg_control = &control;
+        /* Not CMSG_SPACE, whose padding could admit one more. */
+        packet.msg_controllen = CMSG_LEN(descriptors->count * sizeof(int));
+    }
+
+    ssize_t len = recvmsg(socket, &packet, flags | MSG_CMSG_CLOEXEC);
 
     descriptors->count = 0;
     if (len >= 0 && control.header.cmsg_type == SCM_RIGHTS) {
         descriptors->count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(descriptors->items, control.space + CMSG_LEN(0), descriptors->count * sizeof(int));
     }
-    if (len < 0 || !(packet.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
+    *cut = len >= 0 && packet.msg_flags & (MSG_TRUNC | MSG_CTRUNC);
+    return len;
+}
+
+bool descriptors_send(int socket, struct span bytes, const struct descriptors *descriptors)
+{
+    struct iovec content = {(void *)bytes.ptr, bytes.len};
+
+    errno = EMSGSIZE; /* for a part sent */
+    return descriptors_send_parts(socket, &content, 1, descriptors, 0) == (ssize_t)bytes.len;
+}
+
+ssize_t descriptors_receive(int socket, void *bytes, size_t size, struct descriptors *descriptors)
+{
+    struct iovec content = {bytes, size};
+    bool cut;
+
+    descriptors->count = DESCRIPTORS_MAX;
+
+    ssize_t len = descriptors_receive_parts(socket, &content, 1, 0, descriptors, &cut);
+
+    if (!cut)
         return len;
     descriptors_close(descriptors);
     errno = EMSGSIZE;

@@ -2,6 +2,7 @@
  * travels with the first byte of its frame, so it has arrived by the time the frame has. */
 #include "keeper/channel.h"
 
+#include "base/descriptors.h"
 #include "base/list.h"
 #include "base/wire.h"
 
@@ -35,11 +36,6 @@ struct channel {
     uint64_t sent;
     bool ended;
     char *cause;
-};
-
-union fd_control {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
 };
 
 static void queue_fd(struct link *queue, int fd, uint64_t position)
@@ -105,23 +101,6 @@ static void trim(struct buffer *queue)
         buffer_free(queue);
 }
 
-static ssize_t send_bytes(int socket, struct span bytes, int fd)
-{
-    union fd_control control = {0};
-    struct iovec part = {(void *)bytes.ptr, bytes.len};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-
-    if (fd >= 0) {
-        message.msg_control = &control;
-        message.msg_controllen = sizeof control;
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        control.header.cmsg_len = CMSG_LEN(sizeof fd);
-        memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-    }
-    return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
 /* One write, which stops short of the next frame that has a descriptor. */
 static bool send_some(struct channel *channel)
 {
@@ -138,7 +117,9 @@ static bool send_some(struct channel *channel)
         fd = queued->fd;
     }
 
-    ssize_t written = send_bytes(channel->fd, bytes, fd);
+    struct iovec part = {(void *)bytes.ptr, bytes.len};
+    struct descriptors given = {{fd}, fd >= 0};
+    ssize_t written = descriptors_send_parts(channel->fd, &part, 1, &given, MSG_DONTWAIT);
 
     if (written < 0)
         return false;
@@ -216,16 +197,10 @@ static void receive(struct channel *channel)
     /* Small reads bound the work that a peer who only sends small messages can cause in a turn. */
     size_t room =
         channel->options.paced && channel->options.max_body < LARGE_READ ? SMALL_READ : LARGE_READ;
-    union fd_control control = {0};
     struct iovec part = {must(buffer_reserve(&channel->in, room)), room};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-
-    if (channel->options.accept_fds) {
-        message.msg_control = &control;
-        message.msg_controllen = CMSG_LEN(sizeof(int));
-    }
-
-    ssize_t got = recvmsg(channel->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    struct descriptors given = {.count = channel->options.accept_fds};
+    bool cut;
+    ssize_t got = descriptors_receive_parts(channel->fd, &part, 1, MSG_DONTWAIT, &given, &cut);
 
     if (got <= 0) {
         if (got == 0 || errno == ECONNRESET)
@@ -235,13 +210,9 @@ static void receive(struct channel *channel)
         return;
     }
     buffer_commit(&channel->in, (size_t)got);
-    if (message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS) {
-        int fd;
-
-        memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
-        queue_fd(&channel->fds_in, fd, 0);
-    }
-    if (message.msg_flags & MSG_CTRUNC)
+    if (given.count)
+        queue_fd(&channel->fds_in, given.items[0], 0);
+    if (cut)
         end(channel, "it sent a descriptor that could not be taken");
 }
 
