@@ -9,11 +9,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void close_keeping_errno(int fd)
+void close_keeping_errno(int fd)
 {
     int cause = errno;
 
-    close(fd);
+    if (fd >= 0)
+        close(fd);
     errno = cause;
 }
 
@@ -186,4 +187,11 @@ char *path_directory(const char *path)
     if (!slash)
         return xstrdup(".");
     return span_dup(span_at(path, size_max(1, (size_t)(slash - path))));
+}
+
+bool path_is_within(const char *path, const char *directory)
+{
+    size_t len = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+
+    return strncmp(path, directory, len) == 0 && (path[len] == '/' || path[len] == '\0');
 }

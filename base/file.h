@@ -13,6 +13,9 @@ bool file_read_fd(int fd, const char *name, struct buffer *out, struct error *er
 /* Fails with errno set. */
 bool file_write_all(int fd, struct span bytes);
 
+/* -1 is fine. */
+void close_keeping_errno(int fd);
+
 enum durability {
     FILE_DURABLE, /* on disk, under its name, before the call returns */
     FILE_CACHED,  /* for what can be made again: no waiting for the disk */
@@ -44,3 +47,6 @@ bool file_make_directory(const char *path, mode_t mode, struct error *err);
 /* For the caller to free. An absolute `name` stands for itself. */
 char *path_join(const char *directory, const char *name);
 char *path_directory(const char *path);
+
+/* Whether `path` is `directory` or lies below it. Both are canonical. */
+bool path_is_within(const char *path, const char *directory);

@@ -1,9 +1,9 @@
 #include "capture/init.h"
 
+#include "base/file.h"
 #include "base/say.h"
 #include "capture/job.h"
 #include "capture/link.h"
-#include "capture/view.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -19,15 +19,6 @@ enum {
     MAX_LINKS = 40, /* as in the kernel's path walk */
 };
 
-static void close_keeping_errno(int fd)
-{
-    int saved = errno;
-
-    if (fd >= 0)
-        close(fd);
-    errno = saved;
-}
-
 int tree_new(const char *type, const char *mode)
 {
     int context = (int)syscall(SYS_fsopen, type, FSOPEN_CLOEXEC);

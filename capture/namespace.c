@@ -88,10 +88,8 @@ static bool write_proc(int proc, pid_t pid, const char *name, struct span text)
         return false;
 
     bool ok = file_write_all(fd, text);
-    int saved = errno;
 
-    close(fd);
-    errno = saved;
+    close_keeping_errno(fd);
     return ok;
 }
 

@@ -1,5 +1,6 @@
 #include "capture/network.h"
 
+#include "base/file.h"
 #include "capture/netlink.h"
 #include "capture/redirect.h"
 
@@ -74,11 +75,7 @@ int network_listen(const char *address, uint16_t port, int type)
         bind(fd, (struct sockaddr *)&storage, size) == 0 &&
         (type == SOCK_DGRAM || listen(fd, SOMAXCONN) == 0))
         return fd;
-
-    int saved = errno;
-
-    close(fd);
-    errno = saved;
+    close_keeping_errno(fd);
     return -1;
 }
 

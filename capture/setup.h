@@ -1,5 +1,4 @@
-/* capture/setup.h: the life of a sandbox's first process, from the fork until it becomes the init.
- */
+/* capture/setup.h: the life of a sandbox's first process, until it becomes the init. */
 #pragma once
 
 struct setup {

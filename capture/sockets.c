@@ -17,8 +17,7 @@ bool socket_tables_open(struct socket_tables *tables)
     return tables->diag != NULL;
 }
 
-/* Each request here has one answer, which the kernel has queued by the time that sending returns.
- */
+/* Each request has one answer, which the kernel has queued by the time that sending returns. */
 static void ask(struct mnl_socket *socket, const struct nlmsghdr *request, mnl_cb_t read,
                 void *result)
 {

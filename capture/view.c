@@ -44,13 +44,6 @@ static const char *const private_paths[] = {"/tmp", "/run", "/var/run"};
 /* What lives under /run and is no way out: NixOS's programs, and removable disks. */
 static const char *const kept_paths[] = {"/run/current-system", "/run/opengl-driver", "/run/media"};
 
-bool path_is_within(const char *path, const char *directory)
-{
-    size_t len = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
-
-    return strncmp(path, directory, len) == 0 && (path[len] == '/' || path[len] == '\0');
-}
-
 static void add_layer(struct view *view, enum layer_kind kind, const char *path, const char *given)
 {
     for (size_t i = 0; i < view->count; i++)

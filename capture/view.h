@@ -19,6 +19,3 @@ enum {
  * directory as the view has it. */
 bool view_build(const struct plan *plan, struct stash *stash, struct span host_sockets,
                 struct error *err);
-
-/* Whether `path` is `directory` or lies below it. Both are canonical. */
-bool path_is_within(const char *path, const char *directory);

@@ -22,8 +22,8 @@ static void set_variable(struct fields *variables, struct arena *arena, const ch
 }
 
 /* Over the client's own file, so that it keeps its settings and history. With no file to cover,
- * making one would leave it on the host, so the client gets a private directory. NULL for no file.
- */
+ * making one would leave it on the host, so the client gets a private directory. NULL if it needs
+ * no file. */
 static const char *place(const struct credential *credential, const struct login *login,
                          struct arena *arena, struct fields *variables)
 {

@@ -6,6 +6,7 @@
 #include "capture/network.h"
 #include "certs/trust.h"
 #include "cli/run_logins.h"
+#include "cli/run_private.h"
 #include "keeper/home.h"
 
 #include <stdlib.h>
@@ -96,7 +97,7 @@ static void add_ports(const struct run_inputs *inputs, struct plan *plan)
 
 static bool holds_secret(const void *private, struct span text)
 {
-    return context_reveals_secret(private, text);
+    return private_things_revealed_by(private, text);
 }
 
 static void add_variables(const struct run_inputs *inputs, const struct private_things *private,
@@ -126,10 +127,10 @@ static void warn_of_real_keys(const struct args *args, const struct private_thin
     struct words kept = args_values(args, "keep-env");
 
     for (size_t i = 0; i < kept.count; i++)
-        if (context_reveals_secret(private, span_of(getenv(kept.items[i]))))
+        if (private_things_revealed_by(private, span_of(getenv(kept.items[i]))))
             say_warning("--keep-env %s gives the command a real key", kept.items[i]);
     for (size_t i = 0; i < args->operands.count; i++)
-        if (context_reveals_secret(private, span_of(args->operands.items[i])))
+        if (private_things_revealed_by(private, span_of(args->operands.items[i])))
             say_warning("argument %zu of the command holds a real key. To use the placeholder, let "
                         "the sandbox expand the variable: sh -c '... $VARIABLE'",
                         i);
@@ -138,7 +139,7 @@ static void warn_of_real_keys(const struct args *args, const struct private_thin
 bool run_plan(const struct run_inputs *inputs, struct plan *plan, struct error *err)
 {
     struct arena arena = {0};
-    struct private_things private = context_private_things(inputs->context, &arena);
+    struct private_things private = private_things_collect(inputs->context, &arena);
     bool ok = add_files(inputs, &private, plan, err) && add_trust(inputs->keeper, plan, err);
 
     if (ok) {

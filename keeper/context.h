@@ -49,18 +49,3 @@ struct secret *context_current_secret(struct context *context, const struct cred
 
 /* Needs the vault, and borrows from it and from the config. */
 struct audit_options context_audit_options(const struct context *context);
-
-/* What `run` keeps out of a sandbox. Lists end with NULL, and all of it lives in `arena`. */
-struct private_things {
-    const char **paths;     /* the home, the vault and its key, the log, `from: file` sources */
-    const char **logins;    /* the files of imported logins, whose directories clients need */
-    const char **variables; /* each credential's `env` and `from: env`, and each preset's */
-    const char **programs;  /* of `from: command`, which it must not change */
-    struct span *secrets;   /* every value that can be had: use context_reveals_secret */
-    size_t secret_count;
-};
-
-struct private_things context_private_things(struct context *context, struct arena *arena);
-
-/* Whether `text` contains one of them or, for a secret of under 8 bytes, is it. */
-bool context_reveals_secret(const struct private_things *things, struct span text);

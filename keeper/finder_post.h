@@ -1,5 +1,4 @@
-/* keeper/finder_post.h: starts a namespace's finder (capture/finder.h) when a question waits for
- * it.
+/* keeper/finder_post.h: starts a namespace's finder (capture/finder.h) when a question waits.
  *
  * Until then, and again once it has gone idle, there is only a socket. The keeper sees that socket
  * become readable, and never reads it. */

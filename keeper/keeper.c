@@ -11,12 +11,12 @@
 #include "keeper/lease.h"
 #include "keeper/machine.h"
 #include "keeper/metrics.h"
-#include "keeper/process.h"
 #include "keeper/roster_changes.h"
 #include "keeper/roster_store.h"
 #include "keeper/sinks.h"
 #include "keeper/state.h"
 #include "keeper/timer.h"
+#include "keeper/workers.h"
 
 #include <malloc.h>
 #include <signal.h>
@@ -26,82 +26,7 @@
 enum {
     TICK_MS = 1000,
     CA_CHECK_EVERY_MS = 24 * 60 * 60 * 1000,
-    MINT_WARNING_EVERY_MS = 10000,
 };
-
-void keeper_send_settings(const struct keeper *keeper, struct channel *channel)
-{
-    const struct server_certificate *gateway = &keeper->context->config->gateway;
-    struct settings_message message = {
-        .settings = keeper->context->config->settings,
-        .leaf_key = secret_reveal(leaf_key_der(keeper->leaf_key)),
-        .gateway_chain = buffer_span(&gateway->chain),
-        .gateway_key = gateway->key ? secret_reveal(gateway->key) : SPAN(""),
-        .ca_serial = keeper->ca_serial,
-    };
-    struct upstream *upstream = &message.settings.upstream;
-
-    upstream->resolvers_are_systems = upstream->resolver_count == 0;
-    if (upstream->resolvers_are_systems)
-        upstream->resolvers = machine_resolvers(keeper->machine, &upstream->resolver_count);
-    send_settings(channel, &message);
-    channel_send(channel, MESSAGE_PRICES, keeper->context->config->prices, -1);
-}
-
-static void brief(void *arg, struct channel *channel, int journal)
-{
-    const struct keeper *keeper = arg;
-    const struct roster_entry *entry;
-
-    keeper_send_settings(keeper, channel);
-    if (journal >= 0)
-        send_empty(channel, MESSAGE_JOURNAL, journal);
-    send_addresses(channel, machine_addresses(keeper->machine));
-    clerks_link(keeper->clerks, channel);
-    if (keeper->slates >= 0)
-        send_empty(channel, MESSAGE_SLATES, keeper->slates);
-    for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
-        roster_send(keeper->roster, entry, keeper->context->config, channel);
-    for (const struct door *door = NULL; (door = doors_next(&keeper->doors, door));)
-        if (door_is_for_workers(door))
-            send_listener(channel, &door->message, door->fd);
-}
-
-/* Any name gets a leaf, since a refusal has to be readable too. The name is all that the worker
- * chooses of what is signed. */
-static void mint(void *arg, struct channel *channel, const struct host *host)
-{
-    struct keeper *keeper = arg;
-    struct leaf_message leaf = {.host = *host};
-    struct buffer chain = {0};
-    struct error err = {0};
-
-    if (leaf_mint(keeper->ca, keeper->leaf_key, host, clock_wall_ms(), &chain, &leaf.renew_ms,
-                  &err)) {
-        leaf.chain = buffer_span(&chain);
-    } else if (clock_steady_ms() >= keeper->next_mint_warning_ms) {
-        say_warning("%s", err.message);
-        keeper->next_mint_warning_ms = clock_steady_ms() + MINT_WARNING_EVERY_MS;
-    }
-    send_leaf(channel, &leaf);
-    buffer_free(&chain);
-}
-
-static void doubt(void *arg, struct channel *channel, uint64_t lease)
-{
-    const struct keeper *keeper = arg;
-
-    leases_doubt(keeper->context->leases, lease, channel);
-}
-
-static void on_addresses_changed(void *arg)
-{
-    const struct keeper *keeper = arg;
-    struct channel *channel;
-
-    for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
-        send_addresses(channel, machine_addresses(keeper->machine));
-}
 
 static void tend_log(struct keeper *keeper)
 {
@@ -115,16 +40,6 @@ static void tend_log(struct keeper *keeper)
     keeper->log_is_failing = failing;
 }
 
-static void follow_resolvers(const struct keeper *keeper)
-{
-    struct channel *channel;
-
-    if (keeper->context->config->settings.upstream.resolver_count == 0 &&
-        machine_resolvers_changed(keeper->machine))
-        for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
-            keeper_send_settings(keeper, channel);
-}
-
 static void on_tick(evutil_socket_t fd, short what, void *arg)
 {
     struct keeper *keeper = arg;
@@ -133,7 +48,7 @@ static void on_tick(evutil_socket_t fd, short what, void *arg)
     (void)fd, (void)what;
     supervisor_tick(keeper->supervisor);
     tend_log(keeper);
-    follow_resolvers(keeper);
+    workers_follow_resolvers(keeper);
     metrics_tend(keeper);
     if (keeper->admin)
         admin_tick(keeper->admin);
@@ -205,39 +120,6 @@ static bool open_log(struct keeper *keeper, struct error *err)
     return keeper->log && keeper_record(keeper, AUDIT_START, NULL, err);
 }
 
-/* A `run` has one sandbox, and has to start quickly. */
-static size_t count_workers(const struct keeper *keeper)
-{
-    size_t wanted = keeper->options.role == KEEPER_RUN ? 1 : keeper->context->config->workers;
-
-    return wanted ? wanted : size_min(process_count_cores(), CONFIG_MAX_WORKERS);
-}
-
-static bool start_workers(struct keeper *keeper, struct error *err)
-{
-    struct error no_slates = {0};
-
-    keeper->slates = process_make_slates(&no_slates);
-
-    struct supervisor_options options = {
-        .events = keeper->options.events,
-        .log = keeper->log,
-        .workers = count_workers(keeper),
-        .slates = keeper->slates,
-        .spare = keeper->options.first_worker,
-        .approvals = keeper->approvals,
-        .brief = brief,
-        .mint = mint,
-        .doubt = doubt,
-        .arg = keeper,
-    };
-
-    if (options.workers > 1 && options.slates < 0)
-        return fail(err, "%s", no_slates.message);
-    keeper->machine = machine_watch(options.events, on_addresses_changed, keeper, err);
-    return keeper->machine && (keeper->supervisor = supervisor_start(&options, err));
-}
-
 /* The vault is read again once the admin socket is there, so that a secret that changes while we
  * start is either read or announced. */
 static bool load_state(struct keeper *keeper, struct error *err)
@@ -280,11 +162,8 @@ struct keeper *keeper_open(const struct keeper_options *options, struct error *e
     keeper->context->leases = leases_new(keeper);
     keeper->next_ca_check_ms = clock_steady_ms() + CA_CHECK_EVERY_MS;
     keeper->tick = must(event_new(options->events, -1, EV_PERSIST, on_tick, keeper));
-    if (options->role == KEEPER_RUN) {
-        keeper->first_home = file_hold(keeper->context->home);
-        keeper->first_config = file_hold(keeper->context->config->path);
-        keeper->first_roots = file_hold(keeper->context->config->ca_path);
-    }
+    if (options->role == KEEPER_RUN)
+        keeper->guards = guards_hold(keeper->context);
     keeper->approvals = approvals_new(keeper);
     doors_init(&keeper->doors);
     keeper->clerks = clerks_new(keeper);
@@ -298,7 +177,7 @@ struct keeper *keeper_open(const struct keeper_options *options, struct error *e
 
 bool keeper_start(struct keeper *keeper, struct error *err)
 {
-    if (!(keeper->leaf_key = leaf_key_create(err)) || !start_workers(keeper, err))
+    if (!workers_start(keeper, err))
         return false;
     keeper->sinks = sinks_start(keeper);
     timer_arm(keeper->tick, TICK_MS);

@@ -2,8 +2,8 @@
  *
  * A lease stands for a credential that buys tokens, or whose value comes from a command. All
  * sandboxes that name it with the same scope share one. It works from the keeper's event loop and
- * never waits there. The workers are told of each change, and never get a value that buys tokens.
- */
+ * never waits there. The workers are told of each change, and never get a value that
+ * buys tokens. */
 #pragma once
 
 #include "keeper/context.h"

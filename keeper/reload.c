@@ -1,5 +1,4 @@
 /* A reload prepares everything that can fail beside the old state, and only then swaps. */
-#include "base/file.h"
 #include "base/say.h"
 #include "keeper/admin_calls.h"
 #include "keeper/attachments.h"
@@ -8,8 +7,7 @@
 #include "keeper/roster_store.h"
 #include "keeper/sinks.h"
 #include "keeper/state.h"
-
-#include <stdlib.h>
+#include "keeper/workers.h"
 
 struct change {
     struct config *config; /* NULL where the old one stays, as with `ca` */
@@ -47,73 +45,6 @@ static const char *needs_restart(enum keeper_role role, const struct config *old
     return NULL;
 }
 
-/* Whether the sandbox of a `run` can get at `path`, which the config named as `before` until now.
- */
-static bool is_newly_exposed(const char *home, const char *before, const char *path)
-{
-    if (!path || same_text(before, path))
-        return false;
-
-    char *real_home = realpath(home, NULL), *real = realpath(path, NULL);
-    bool in_home = real_home && real && span_starts(span_of(real), span_of(real_home)) &&
-                   real[strlen(real_home)] == '/';
-
-    free(real_home);
-    free(real);
-    return !in_home;
-}
-
-static const char *program_of(const struct config_credential *credential)
-{
-    return credential && credential->from_command ? credential->from_command[0] : NULL;
-}
-
-/* `run` hid the key files and guarded the roots when it started, and cannot do so for more now. */
-static bool check_nothing_new_to_guard(const struct context *context, const struct config *new,
-                                       struct error *err)
-{
-    for (size_t i = 0; i < new->credential_count; i++) {
-        const struct config_credential *now = &new->credentials[i];
-        const struct config_credential *before =
-            config_credential(context->config, now->fields->name);
-
-        if (is_newly_exposed(context->home, before ? before->from_file : NULL, now->from_file))
-            return fail(err, "the sandbox could read %s, the new file of %s; start `run` again",
-                        now->from_file, now->fields->name);
-        if (is_newly_exposed(context->home, program_of(before), program_of(now)))
-            return fail(err,
-                        "the sandbox could change %s, the new command of %s; start `run` again",
-                        program_of(now), now->fields->name);
-    }
-    if (is_newly_exposed(context->home, context->config->prices_path, new->prices_path))
-        return fail(err, "the sandbox could change %s, the new prices; start `run` again",
-                    new->prices_path);
-    if (is_newly_exposed(context->home, context->config->ca_path, new->ca_path))
-        return fail(err, "the sandbox could change %s, the new ca_file; start `run` again",
-                    new->ca_path);
-    return true;
-}
-
-/* A mount covers one file, and not another that is renamed into its place. */
-static bool check_still_guarded(const char *home, int first, const char *path, struct error *err)
-{
-    return !is_newly_exposed(home, NULL, path) || !file_is_replaced(first, path) ||
-           fail(err,
-                "%s was replaced, so the sandbox could have changed it; check it, and start `run` "
-                "again",
-                path);
-}
-
-static bool check_guards(const struct keeper *keeper, const struct config *new, struct error *err)
-{
-    const char *home = keeper->context->home;
-
-    return check_nothing_new_to_guard(keeper->context, new, err) &&
-           check_still_guarded(home, keeper->first_home, home, err) &&
-           check_still_guarded(home, keeper->first_config, new->path, err) &&
-           check_still_guarded(home, keeper->first_roots, new->ca_path, err);
-}
-
 static bool prepare_config(const struct keeper *keeper, struct change *change, struct error *err)
 {
     const struct context *context = keeper->context;
@@ -128,7 +59,8 @@ static bool prepare_config(const struct keeper *keeper, struct change *change, s
 
     if (key)
         return fail(err, "`%s` cannot change while keysluice runs; restart it, or undo that", key);
-    return keeper->options.role != KEEPER_RUN || check_guards(keeper, change->config, err);
+    return keeper->options.role != KEEPER_RUN ||
+           guards_check(&keeper->guards, context, change->config, err);
 }
 
 /* The sandbox of a `run` trusts the CA that it started with. */
@@ -193,7 +125,7 @@ static void send_change(const struct keeper *keeper, const struct change *old,
                                                        config->deny, config->deny_count);
 
     if (old->config || old->ca)
-        keeper_send_settings(keeper, channel);
+        workers_send_settings(keeper, channel);
     for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
         if (!same_deny || !roster_has_same(old->roster, keeper->roster, entry))
             roster_send(keeper->roster, entry, config, channel);

@@ -9,8 +9,7 @@
 #include <stdlib.h>
 
 enum {
-    /* A quarter of the locked memory, which also holds the vault, and during a reload two of each.
-     */
+    /* A quarter of the locked memory, which also holds the vault, and in a reload two of each. */
     MAX_FOOTPRINT = 2 << 20,
 };
 

@@ -61,8 +61,7 @@ bool roster_restore(struct roster *roster, struct context *context, const struct
                     const struct policy_source *source, struct error *err);
 
 /* A change in two steps, of which only the first can fail. A draft may have the name of an added
- * sandbox: inserting it then frees that one, and takes its id. Free a draft that is not inserted.
- */
+ * sandbox: inserting it then frees that one, and takes its id. Free any other draft. */
 struct roster_entry *roster_draft(struct roster *roster, struct context *context,
                                   const struct sandbox_spec *spec,
                                   const struct policy_source *source, struct error *err);

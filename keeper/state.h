@@ -3,6 +3,7 @@
 
 #include "certs/leaf.h"
 #include "keeper/doors.h"
+#include "keeper/guards.h"
 #include "keeper/keeper.h"
 #include "keeper/roster.h"
 #include "keeper/supervisor.h"
@@ -18,8 +19,7 @@ struct keeper {
     struct attachments *attachments;
     struct attach_socket *attach_socket; /* the daemon's */
 
-    /* Under `run`: the files that were covered in the sandbox at the start, held until we exit. */
-    int first_home, first_config, first_roots;
+    struct guards guards; /* under `run` */
 
     struct ca *ca;
     uint32_t ca_serial;
@@ -47,8 +47,6 @@ bool keeper_settle(struct keeper *keeper, struct roster *roster, struct error *e
 
 /* Opens the doors that the config, or --listen in its place, asks for: see doors_prepare. */
 bool keeper_prepare_doors(struct keeper *keeper, struct error *err);
-
-void keeper_send_settings(const struct keeper *keeper, struct channel *channel);
 
 /* The vault's CA, for the caller to free, unless it has expired. Warns if it soon will. */
 struct ca *keeper_load_ca(const struct keeper *keeper, struct error *err);

@@ -15,14 +15,6 @@ enum use {
     USE_CONNECT,
 };
 
-static void close_keeping_errno(int fd)
-{
-    int cause = errno;
-
-    close(fd);
-    errno = cause;
-}
-
 static bool use_short_path(int fd, const char *path, enum use use)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};

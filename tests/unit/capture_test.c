@@ -1,8 +1,8 @@
 /* The parts of `run` that need no namespace. */
+#include "base/file.h"
 #include "capture/etc.h"
 #include "capture/network.h"
 #include "capture/plan.h"
-#include "capture/view.h"
 #include "cli/run_denials.h"
 
 #include <setjmp.h>

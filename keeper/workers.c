@@ -1,0 +1,131 @@
+#include "keeper/workers.h"
+
+#include "base/clock.h"
+#include "base/say.h"
+#include "keeper/clerks.h"
+#include "keeper/lease.h"
+#include "keeper/machine.h"
+#include "keeper/state.h"
+
+enum {
+    MINT_WARNING_EVERY_MS = 10000,
+};
+
+void workers_send_settings(const struct keeper *keeper, struct channel *channel)
+{
+    const struct server_certificate *gateway = &keeper->context->config->gateway;
+    struct settings_message message = {
+        .settings = keeper->context->config->settings,
+        .leaf_key = secret_reveal(leaf_key_der(keeper->leaf_key)),
+        .gateway_chain = buffer_span(&gateway->chain),
+        .gateway_key = gateway->key ? secret_reveal(gateway->key) : SPAN(""),
+        .ca_serial = keeper->ca_serial,
+    };
+    struct upstream *upstream = &message.settings.upstream;
+
+    upstream->resolvers_are_systems = upstream->resolver_count == 0;
+    if (upstream->resolvers_are_systems)
+        upstream->resolvers = machine_resolvers(keeper->machine, &upstream->resolver_count);
+    send_settings(channel, &message);
+    channel_send(channel, MESSAGE_PRICES, keeper->context->config->prices, -1);
+}
+
+static void brief(void *arg, struct channel *channel, int journal)
+{
+    const struct keeper *keeper = arg;
+    const struct roster_entry *entry;
+
+    workers_send_settings(keeper, channel);
+    if (journal >= 0)
+        send_empty(channel, MESSAGE_JOURNAL, journal);
+    send_addresses(channel, machine_addresses(keeper->machine));
+    clerks_link(keeper->clerks, channel);
+    if (keeper->slates >= 0)
+        send_empty(channel, MESSAGE_SLATES, keeper->slates);
+    for (size_t at = 0; (entry = table_next(&keeper->roster->entries, &at));)
+        roster_send(keeper->roster, entry, keeper->context->config, channel);
+    for (const struct door *door = NULL; (door = doors_next(&keeper->doors, door));)
+        if (door_is_for_workers(door))
+            send_listener(channel, &door->message, door->fd);
+}
+
+/* Any name gets a leaf, since a refusal has to be readable too. The name is all that the worker
+ * chooses of what is signed. */
+static void mint(void *arg, struct channel *channel, const struct host *host)
+{
+    struct keeper *keeper = arg;
+    struct leaf_message leaf = {.host = *host};
+    struct buffer chain = {0};
+    struct error err = {0};
+
+    if (leaf_mint(keeper->ca, keeper->leaf_key, host, clock_wall_ms(), &chain, &leaf.renew_ms,
+                  &err)) {
+        leaf.chain = buffer_span(&chain);
+    } else if (clock_steady_ms() >= keeper->next_mint_warning_ms) {
+        say_warning("%s", err.message);
+        keeper->next_mint_warning_ms = clock_steady_ms() + MINT_WARNING_EVERY_MS;
+    }
+    send_leaf(channel, &leaf);
+    buffer_free(&chain);
+}
+
+static void doubt(void *arg, struct channel *channel, uint64_t lease)
+{
+    const struct keeper *keeper = arg;
+
+    leases_doubt(keeper->context->leases, lease, channel);
+}
+
+static void on_addresses_changed(void *arg)
+{
+    const struct keeper *keeper = arg;
+    struct channel *channel;
+
+    for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
+        send_addresses(channel, machine_addresses(keeper->machine));
+}
+
+void workers_follow_resolvers(const struct keeper *keeper)
+{
+    struct channel *channel;
+
+    if (keeper->context->config->settings.upstream.resolver_count == 0 &&
+        machine_resolvers_changed(keeper->machine))
+        for (size_t at = 0; (channel = supervisor_next(keeper->supervisor, &at));)
+            workers_send_settings(keeper, channel);
+}
+
+/* A `run` has one sandbox, and has to start quickly. */
+static size_t count_workers(const struct keeper *keeper)
+{
+    size_t wanted = keeper->options.role == KEEPER_RUN ? 1 : keeper->context->config->workers;
+
+    return wanted ? wanted : size_min(process_count_cores(), CONFIG_MAX_WORKERS);
+}
+
+bool workers_start(struct keeper *keeper, struct error *err)
+{
+    struct error no_slates = {0};
+
+    if (!(keeper->leaf_key = leaf_key_create(err)))
+        return false;
+    keeper->slates = process_make_slates(&no_slates);
+
+    struct supervisor_options options = {
+        .events = keeper->options.events,
+        .log = keeper->log,
+        .workers = count_workers(keeper),
+        .slates = keeper->slates,
+        .spare = keeper->options.first_worker,
+        .approvals = keeper->approvals,
+        .brief = brief,
+        .mint = mint,
+        .doubt = doubt,
+        .arg = keeper,
+    };
+
+    if (options.workers > 1 && options.slates < 0)
+        return fail(err, "%s", no_slates.message);
+    keeper->machine = machine_watch(options.events, on_addresses_changed, keeper, err);
+    return keeper->machine && (keeper->supervisor = supervisor_start(&options, err));
+}
