@@ -97,7 +97,7 @@ static bool read_trailer(struct chunks *chunks, struct span *input)
     if (!span_trim(line).len)
         return true;
     if (!span_cut(line, ':', &name, &value) || !field_name_is_valid(name) ||
-        span_starts_nocase(line, label)) {
+        !field_value_is_valid(span_trim(value)) || span_starts_nocase(line, label)) {
         chunks->problem = "a trailer of its aws-chunked body is malformed";
         return false;
     }

@@ -218,6 +218,7 @@ static void test_broken_chunks_are_named(void **state)
         {"3" SIGNED "abc\r\n", "unfinished"},
         {FOUR(FOUR(ZEROS)) "3", "1 KiB"},
         {"0" SIGNED "\r\n", "unfinished"},
+        {"0" SIGNED "a:b\rc\r\n", "malformed"},
         {"0" SIGNED "no colon\r\n", "malformed"},
         {"0" SIGNED "x-amz-trailer-signature:00\r\n", "malformed"},
         {"0" SIGNED "x-amz-trailer-signature:" ZEROS "\r\n\r\nmore", "goes on"},
