@@ -2,6 +2,8 @@
  *
  * The routes, the roster and the policy loader are real. The linker replaces the store, the workers
  * and the connection, and calls that would start a process or write a file are left out. */
+#include "audit/moment.h"
+#include "base/clock.h"
 #include "keeper/admin_calls.h"
 #include "keeper/roster_changes.h"
 #include "keeper/roster_json.h"
@@ -187,18 +189,37 @@ static void fuzz_calls(struct span input)
     roster_free(keeper.roster);
 }
 
+/* The `since` of /v1/usage. What it means, written as the API writes a date, means the same. */
+static void fuzz_since(struct span input)
+{
+    const uint64_t year_10000_ms = UINT64_C(253402300800000);
+    char *text = span_dup(input);
+    struct error err = {0};
+    uint64_t ms, again;
+
+    understood = moment_parse(text, (uint64_t)clock_wall_ms(), &ms, &err);
+    if (understood && ms < year_10000_ms)
+        expect(moment_parse(clock_format((int64_t)ms, "%FT%TZ").text, 0, &again, &err) &&
+               again == ms - ms % 1000);
+    free(text);
+}
+
 void fuzz_admin(struct span input)
 {
     uint8_t letter = take_byte(&input);
 
     if (letter == 'a')
         fuzz_calls(input);
+    else if (letter == 's')
+        fuzz_since(input);
     else if (letter == 'v')
         fuzz_tampering(input);
     else if (letter == 'r')
         fuzz_log_lines(input);
     else if (letter == 'p')
         fuzz_prices(input);
+    else if (letter == 'b')
+        fuzz_postings(input);
     else if (letter == 'l')
         fuzz_ledger_reply(input);
 }

@@ -34,6 +34,7 @@ void fuzz_aws_chunks(struct span input);
 void fuzz_tampering(struct span input);
 void fuzz_log_lines(struct span input);
 void fuzz_prices(struct span input);
+void fuzz_postings(struct span input);
 void fuzz_ledger_reply(struct span input);
 
 struct target {

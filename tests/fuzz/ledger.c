@@ -1,9 +1,15 @@
-/* tests/fuzz/ledger.c: the price file, and what a ledger's server answers. */
+/* tests/fuzz/ledger.c: the price file, postings to the embedded ledger, and what a server answers.
+ */
+#include "base/clock.h"
+#include "base/libsqlite.h"
 #include "ledger/prices.h"
 #include "proxy/clerk/script.h"
+#include "proxy/net/loop.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <hiredis/hiredis.h>
+
+/* ---- Prices ---- */
 
 /* What is reserved covers whatever the call then turns out to be. */
 static void check_price(const struct price *price)
@@ -46,6 +52,8 @@ void fuzz_prices(struct span input)
     buffer_free(&compiled);
 }
 
+/* ---- A server's answers ---- */
+
 /* The keeper takes every summary that a clerk made. */
 static void expect_summary_arrives(const struct summary *sent)
 {
@@ -79,4 +87,131 @@ void fuzz_ledger_reply(struct span input)
     summary_free(&summary);
     freeReplyObject(reply);
     redisReaderFree(reader);
+}
+
+/* ---- Postings ---- */
+
+/* What one account should say, kept in the plainest way. */
+struct account_model {
+    struct loop *loop;
+    struct book *book;
+    struct posting next, open[8];
+    size_t open_count;
+    int64_t used, tallied;
+};
+
+static const struct libsqlite *real_sqlite;
+
+static int open_in_memory(const char *file, sqlite3 **handle, int flags, const char *system)
+{
+    (void)file;
+    return real_sqlite->open_v2(":memory:", handle, flags, system);
+}
+
+static struct loop *prepare_sqlite(void)
+{
+    static struct libsqlite in_memory;
+    static struct loop loop;
+
+    if (!real_sqlite) {
+        expect(libsqlite_load(&(struct error){0}) && loop_init(&loop));
+        real_sqlite = libsqlite;
+        in_memory = *libsqlite;
+        in_memory.open_v2 = open_in_memory;
+        libsqlite = &in_memory;
+    }
+    return &loop;
+}
+
+static void on_posted(void *owner, struct job *job, const char *failure)
+{
+    (void)owner, (void)job;
+    expect(!failure);
+}
+
+static void on_read(void *owner, const char *failure)
+{
+    (void)owner;
+    expect(!failure);
+}
+
+static enum outcome post(struct account_model *model, const struct posting *posting)
+{
+    struct job job = {.posting = *posting};
+
+    model->book->ops->post(model->book, &job);
+    loop_settle(model->loop);
+    return job.ruling.outcome;
+}
+
+static void reserve(struct account_model *model, int64_t tokens)
+{
+    bool has_room = model->used < model->next.accounts[0].budget.limit.tokens;
+
+    model->next.reserved.tokens = tokens;
+    expect((post(model, &model->next) == OUTCOME_DONE) == has_room);
+    if (has_room) {
+        understood = true;
+        model->used = quantity_add(model->used, tokens);
+        model->open[model->open_count++] = model->next;
+    }
+}
+
+static void settle(struct account_model *model, int64_t tokens)
+{
+    struct posting *posting = &model->open[--model->open_count];
+
+    posting->kind = POSTING_SETTLE;
+    posting->cost.tokens = posting->tally[TALLY_INPUT] = tokens;
+    posting->tally[TALLY_REQUESTS] = 1;
+    post(model, posting);
+    model->used = quantity_add(model->used, tokens - posting->reserved.tokens);
+    model->tallied = quantity_add(model->tallied, tokens);
+}
+
+static void expect_book_agrees(const struct account_model *model)
+{
+    struct summary summary = {.now_ms = clock_wall_ms()};
+
+    model->book->ops->read(model->book, stretch_since(0, summary.now_ms), &summary);
+    expect(model->used == (summary.standing_count ? summary.standings[0].used.tokens : 0));
+    expect(model->tallied == (summary.use_count ? summary.uses[0]->tally[TALLY_INPUT] : 0));
+    expect_summary_arrives(&summary);
+    summary_free(&summary);
+}
+
+/* A line is a letter and a number: r reserves so many tokens, s settles the last reservation, and
+ * l, t and o set the limit, the time and the owner of those to come. A budget in total depends on
+ * neither of the last two. */
+void fuzz_postings(struct span input)
+{
+    struct loop *loop = prepare_sqlite();
+    struct account_model model = {
+        .loop = loop,
+        .book = book_in_sqlite(loop, "/dev/null", 0),
+        .next = {.owner = 1,
+                 .accounts = {{SPAN("sandbox:a"), {.has_tokens = true, .period = PERIOD_TOTAL}}},
+                 .account_count = 1}};
+    uint64_t number;
+
+    model.book->on_posted = on_posted;
+    model.book->on_read = on_read;
+    for (struct span line; span_next(&input, '\n', &line);) {
+        uint8_t verb = take_byte(&line);
+
+        if (!span_to_number(line, INT64_MAX, &number))
+            continue;
+        if (verb == 'r' && model.open_count < COUNT_OF(model.open))
+            reserve(&model, (int64_t)number);
+        else if (verb == 's' && model.open_count)
+            settle(&model, (int64_t)number);
+        else if (verb == 'l')
+            model.next.accounts[0].budget.limit.tokens = (int64_t)number;
+        else if (verb == 't')
+            model.next.time_ms = (int64_t)number;
+        else if (verb == 'o')
+            model.next.owner = number | 1;
+    }
+    expect_book_agrees(&model);
+    model.book->ops->close(model.book);
 }
