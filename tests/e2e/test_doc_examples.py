@@ -50,7 +50,6 @@ READER = """
 # What a page takes for granted.
 BILLING = "keysluice secret set billing --host api.example.com --env BILLING_KEY"
 BEFORE = {
-    "README.md": "keysluice secret set anthropic",
     "audit.md": f"{BILLING}; keysluice run --use billing -- true",
     "aws.md": "KEY=AKIAIOSFODNN7EXAMPLE:$KEY; mkdir ~/.aws",
     "budgets.md": "keysluice secret set anthropic",
