@@ -27,7 +27,7 @@ void buffer_free(struct buffer *buffer)
 }
 
 /* Never realloc, which would leave an unwiped copy behind. One spare byte is kept for a NUL. */
-__attribute__((noinline)) static void make_room(struct buffer *buffer, size_t n)
+static void make_room(struct buffer *buffer, size_t n)
 {
     size_t len = buffer_len(buffer);
     size_t capacity = size_max(size_max(FIRST_CAPACITY, 2 * len), len + n + 1);
@@ -44,7 +44,7 @@ __attribute__((noinline)) static void make_room(struct buffer *buffer, size_t n)
     buffer->capacity = capacity;
 }
 
-static inline char *reserve(struct buffer *buffer, size_t n)
+char *buffer_reserve(struct buffer *buffer, size_t n)
 {
     size_t limit = buffer->limit ? buffer->limit : BUFFER_DEFAULT_LIMIT;
 
@@ -55,11 +55,6 @@ static inline char *reserve(struct buffer *buffer, size_t n)
     if (!buffer->data || buffer->capacity - buffer->end <= n)
         make_room(buffer, n);
     return buffer->data + buffer->end;
-}
-
-char *buffer_reserve(struct buffer *buffer, size_t n)
-{
-    return reserve(buffer, n);
 }
 
 void buffer_commit(struct buffer *buffer, size_t n)
@@ -82,7 +77,7 @@ bool buffer_add(struct buffer *buffer, struct span bytes)
     if (bytes.len == 0)
         return true;
 
-    char *room = reserve(buffer, bytes.len);
+    char *room = buffer_reserve(buffer, bytes.len);
 
     if (!room)
         return false;
@@ -103,14 +98,9 @@ bool buffer_add_string(struct buffer *buffer, const char *text)
 
 bool buffer_add_number(struct buffer *buffer, uint64_t number)
 {
-    char digits[20];
-    size_t at = sizeof digits;
+    char room[NUMBER_DIGITS];
 
-    do {
-        digits[--at] = (char)('0' + number % 10);
-        number /= 10;
-    } while (number);
-    return buffer_add(buffer, span_at(digits + at, sizeof digits - at));
+    return buffer_add(buffer, span_of_number(number, room));
 }
 
 bool buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments)

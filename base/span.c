@@ -103,6 +103,16 @@ bool span_to_number(struct span s, uint64_t max, uint64_t *number)
     return true;
 }
 
+struct span span_of_number(uint64_t number, char room[NUMBER_DIGITS])
+{
+    size_t at = NUMBER_DIGITS;
+
+    do
+        room[--at] = (char)('0' + number % 10);
+    while (number /= 10);
+    return span_at(room + at, NUMBER_DIGITS - at);
+}
+
 char *span_dup(struct span s)
 {
     char *copy = xmalloc(s.len + 1);

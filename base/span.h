@@ -118,6 +118,12 @@ bool span_next(struct span *rest, char separator, struct span *piece);
 /* Decimal digits only, at most `max`. */
 bool span_to_number(struct span s, uint64_t max, uint64_t *number);
 
+/* The decimal digits of `number`, somewhere in `room`. */
+enum {
+    NUMBER_DIGITS = 20,
+};
+struct span span_of_number(uint64_t number, char room[NUMBER_DIGITS]);
+
 /* A NUL-terminated copy: for the caller to free, or in `out`, if it fits and holds no NUL. */
 char *span_dup(struct span s);
 bool span_to_string(struct span s, char *out, size_t size);

@@ -91,8 +91,7 @@ static void on_response_head(struct stream *stream, struct head *head)
         upgrade(server);
     if (head->has_body && h1->in.head.accepts_trailers && !h1->in.old_version)
         head->has_length = false; /* so that it goes in chunks, which trailers can follow */
-    /* HTTP/2 can end a response with its head and no length, which here would mean "until close".
-     */
+    /* HTTP/2 can end a response with its head and no length. Here that means "until close". */
     if (!head->has_body && !head->has_length && response_has_body(h1->in.head.method, head->status))
         h1_write_field(out, SPAN("Content-Length"), SPAN("0"));
     h1_write_head(h1, head, !h1->in.old_version, interim ? NULL : connection_option(server, head));

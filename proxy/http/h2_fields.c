@@ -214,21 +214,9 @@ static void list_add_fields(struct h2_list *list, const struct fields *fields, b
         list_add(list, fields->items[i].name, without_padding(fields->items[i].value), secret);
 }
 
-/* Writes backwards from `end`. */
-static struct span decimal(char *end, uint64_t number)
-{
-    char *at = end;
-
-    do
-        *--at = (char)('0' + number % 10);
-    while (number /= 10);
-    return span_at(at, (size_t)(end - at));
-}
-
 static void list_add_length(struct h2_list *list, uint64_t length)
 {
-    list_add(list, SPAN("content-length"), decimal(list->length + sizeof list->length, length),
-             false);
+    list_add(list, SPAN("content-length"), span_of_number(length, list->length), false);
 }
 
 void h2_list_of_request(struct h2_list *list, const struct head *head)
@@ -249,8 +237,7 @@ void h2_list_of_request(struct h2_list *list, const struct head *head)
 void h2_list_of_response(struct h2_list *list, const struct head *head)
 {
     list_start(list, &head->fields);
-    list_add(list, SPAN(":status"), decimal(list->status + sizeof list->status, head->status),
-             false);
+    list_add(list, SPAN(":status"), span_of_number(head->status, list->status), false);
     list_add_fields(list, &head->fields, head->carries_secret);
 
     /* HTTP/1.1 origins get away with a length on these, but HTTP/2 clients reset the stream. */

@@ -33,7 +33,7 @@ struct h2_list {
     nghttp2_nv *items;
     size_t count;
     nghttp2_nv few[32];
-    char status[20], length[20];
+    char status[NUMBER_DIGITS], length[NUMBER_DIGITS];
 };
 
 void h2_list_of_request(struct h2_list *list, const struct head *head);
