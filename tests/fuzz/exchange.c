@@ -134,10 +134,16 @@ static bool shows_key(const struct seen *m)
            fields_show_key(&m->trailers) || contains(buffer_span(&m->body), SPAN(KEY_TEXT));
 }
 
+static bool is_asked_about(const struct peer *origin)
+{
+    return span_eq(host_span(&origin->host), SPAN("ask.test"));
+}
+
 static bool is_allowed_to(const struct noted *record, const struct peer *origin)
 {
     return record->allowed && record->is_relay == origin->is_relay &&
-           record->port == origin->port && span_eq(record->host, host_span(&origin->host));
+           record->is_approved == is_asked_about(origin) && record->port == origin->port &&
+           span_eq(record->host, host_span(&origin->host));
 }
 
 /* A key may take a placeholder's place in the query, and a signature may leave none of it. */
@@ -236,7 +242,8 @@ static void check_origin(struct scene *scene, const struct peer *origin,
     expect_record(scene, origin, NULL);
     understood |= buffer_len(&origin->heard) > 0;
     if (origin->is_relay) {
-        expect(span_eq(host_span(&origin->host),
+        expect(is_asked_about(origin) ||
+               span_eq(host_span(&origin->host),
                        origin->port == 22 ? SPAN("tcp.test") : SPAN("tls.test")));
         return;
     }

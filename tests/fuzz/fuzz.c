@@ -65,6 +65,13 @@ bool cut_next(struct cutter *cut)
     return true;
 }
 
+char *temporary_pattern(void)
+{
+    const char *directory = getenv("TMPDIR");
+
+    return xformat("%s/keysluice-fuzz-XXXXXX", directory ? directory : "/tmp");
+}
+
 bool __wrap_file_read(const char *path, struct buffer *out, struct error *err);
 bool __wrap_file_read(const char *path, struct buffer *out, struct error *err)
 {

@@ -83,6 +83,9 @@ struct cutter {
 
 bool cut_next(struct cutter *cut);
 
+/* For mkstemp or mkdtemp, and for the caller to free. */
+char *temporary_pattern(void);
+
 struct credential;
 
 /* Its JSON reads back as the same credential. */

@@ -8,6 +8,8 @@
 #include "tests/fuzz/fuzz.h"
 
 #include <hiredis/hiredis.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 /* ---- Prices ---- */
 
@@ -108,19 +110,21 @@ static int open_in_memory(const char *file, sqlite3 **handle, int flags, const c
     return real_sqlite->open_v2(":memory:", handle, flags, system);
 }
 
-static struct loop *prepare_sqlite(void)
+/* A ledger starts empty for each input, and waits for no disk. */
+__typeof__(libsqlite_load) __real_libsqlite_load, __wrap_libsqlite_load;
+
+bool __wrap_libsqlite_load(struct error *err)
 {
     static struct libsqlite in_memory;
-    static struct loop loop;
 
     if (!real_sqlite) {
-        expect(libsqlite_load(&(struct error){0}) && loop_init(&loop));
+        expect(__real_libsqlite_load(err));
         real_sqlite = libsqlite;
         in_memory = *libsqlite;
         in_memory.open_v2 = open_in_memory;
-        libsqlite = &in_memory;
     }
-    return &loop;
+    libsqlite = &in_memory;
+    return true;
 }
 
 static void on_posted(void *owner, struct job *job, const char *failure)
@@ -185,15 +189,17 @@ static void expect_book_agrees(const struct account_model *model)
  * neither of the last two. */
 void fuzz_postings(struct span input)
 {
-    struct loop *loop = prepare_sqlite();
+    static struct loop loop;
+    char *file = temporary_pattern();
     struct account_model model = {
-        .loop = loop,
-        .book = book_in_sqlite(loop, "/dev/null", 0),
+        .loop = &loop,
+        .book = book_in_sqlite(&loop, file, 0),
         .next = {.owner = 1,
                  .accounts = {{SPAN("sandbox:a"), {.has_tokens = true, .period = PERIOD_TOTAL}}},
                  .account_count = 1}};
     uint64_t number;
 
+    expect(close(mkstemp(file)) == 0 && (loop.base || loop_init(&loop)));
     model.book->on_posted = on_posted;
     model.book->on_read = on_read;
     for (struct span line; span_next(&input, '\n', &line);) {
@@ -214,4 +220,6 @@ void fuzz_postings(struct span input)
     }
     expect_book_agrees(&model);
     model.book->ops->close(model.book);
+    unlink(file);
+    free(file);
 }

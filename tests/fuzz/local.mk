@@ -23,7 +23,7 @@ fuzz_link_flags = $(AM_LDFLAGS) \
 	-Wl,--wrap=loop_run,--wrap=confine_worker,--wrap=timer_start,--wrap=file_read \
 	-Wl,--wrap=dial_start,--wrap=dial_cancel,--wrap=tls_chose_h2 \
 	-Wl,--wrap=journal_begin,--wrap=journal_whole,--wrap=call_and_wait,--wrap=say_warning \
-	-Wl,--wrap=evhttp_send_reply,--wrap=supervisor_sync \
+	-Wl,--wrap=evhttp_send_reply,--wrap=supervisor_sync,--wrap=libsqlite_load \
 	-Wl,--wrap=changes_put,--wrap=changes_remove,--wrap=changes_rotate
 
 unit_tests += tests/unit/fuzz_test

@@ -37,19 +37,23 @@ void __wrap_say_warning(const char *format, ...)
 /* ---- The directory ---- */
 
 /* An empty one is left out. */
+static void write_file(const char *name, struct span content)
+{
+    struct error err;
+
+    expect(store_remove(&sound.store, name, &err));
+    if (!content.len)
+        return;
+
+    int fd = store_file(&sound.store, name, O_WRONLY | O_CREAT, &err);
+
+    expect(fd >= 0 && file_write_all(fd, content) && close(fd) == 0);
+}
+
 static void write_files(const struct buffer files[FILES])
 {
-    for (size_t i = 0; i < FILES; i++) {
-        struct error err;
-
-        expect(store_remove(&sound.store, names[i], &err));
-        if (!buffer_len(&files[i]))
-            continue;
-
-        int fd = store_file(&sound.store, names[i], O_WRONLY | O_CREAT, &err);
-
-        expect(fd >= 0 && file_write_all(fd, buffer_span(&files[i])) && close(fd) == 0);
-    }
+    for (size_t i = 0; i < FILES; i++)
+        write_file(names[i], buffer_span(&files[i]));
 }
 
 static void remove_directory(void)
@@ -124,7 +128,7 @@ static void prepare(void)
     if (sound.ours)
         return;
 
-    char *path = path_join(getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp", "keysluice-fuzz-XXXXXX");
+    char *path = temporary_pattern();
     struct error err;
 
     expect(mkdtemp(path) && store_open(&sound.store, path, false, &err));
@@ -231,6 +235,39 @@ static void take_step(struct buffer files[FILES], struct span step, struct buffe
     }
 }
 
+static bool has_every_line(struct span text, struct span lines)
+{
+    for (struct span line; span_next(&lines, '\n', &line);)
+        if (span_trim(line).len && !contains(text, span_trim(line)))
+            return false;
+    return true;
+}
+
+/* As one file in another order, they verify only with every record, and with nothing else. */
+static void check_as_copy(const struct buffer files[FILES], bool is_unchanged)
+{
+    const struct span mark = SPAN("\xef\xbb\xbf"), records = buffer_span(&sound.records);
+    char *path = path_join(sound.store.path, "copy");
+    struct verify_report report = {0};
+    struct buffer all = {0};
+
+    for (size_t i = FILES; i > 0; i--)
+        buffer_add(&all, buffer_span(&files[i - 1]));
+
+    struct span text = buffer_span(&all);
+
+    write_file("copy", text);
+    text = span_skip(text, span_starts(text, mark) ? mark.len : 0);
+    if (verify(path, buffer_span(&sound.checkpoint), &report))
+        expect(has_every_line(text, records) && has_every_line(records, text));
+    else
+        expect(!is_unchanged);
+    write_file("copy", SPAN(""));
+    arena_free(&report.arena);
+    buffer_free(&all);
+    free(path);
+}
+
 /* With its checkpoint, a log verifies if it is unchanged, and only if it reads as it did. */
 void fuzz_tampering(struct span input)
 {
@@ -244,10 +281,11 @@ void fuzz_tampering(struct span input)
     for (struct span step; span_next(&input, '~', &step);)
         take_step(files, step, &copy);
     write_files(files);
-    for (size_t i = 0; i < FILES; i++) {
+    for (size_t i = 0; i < FILES; i++)
         is_unchanged &= span_eq(buffer_span(&files[i]), buffer_span(&sound.files[i]));
+    check_as_copy(files, is_unchanged);
+    for (size_t i = 0; i < FILES; i++)
         buffer_free(&files[i]);
-    }
     understood = true;
     if (verify(sound.store.path, buffer_span(&sound.checkpoint), &report)) {
         expect(read_log(keep_line, &records) == 0);

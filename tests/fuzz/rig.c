@@ -155,6 +155,7 @@ static void note(const struct entry_begin *begin, bool allowed)
             .allowed = allowed,
             .is_relay = begin->kind == ENTRY_CONNECTION,
             .has_key = begin->credential.len > 0,
+            .is_approved = span_eq(begin->approval, SPAN("granted")),
             .method = arena_copy(&scene->arena, begin->method),
             .target = arena_copy(&scene->arena, begin->target),
             .host = arena_copy(&scene->arena, begin->host),

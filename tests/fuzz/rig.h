@@ -29,7 +29,7 @@ struct peer {
 
 /* What the worker wrote in its journal about a request or a relay. */
 struct noted {
-    bool allowed, is_relay, has_key;
+    bool allowed, is_relay, has_key, is_approved;
     struct span method, target, host;
     uint16_t port;
     size_t arrivals; /* for the checks to count with */
