@@ -8,6 +8,7 @@
 #include "cli/context.h"
 #include "proxy/confine.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -67,9 +68,11 @@ static enum health check_nftables(struct doctor *doctor, struct error *finding)
         return found(finding, HEALTH_OK, "every port of a sandbox is captured");
     return found(finding, HEALTH_WARNING,
                  "no redirect (%s), so `run` captures only 80, 443 and the policy's ports, and "
-                 "takes them from the sandbox's localhost; run `sudo modprobe -a nf_tables "
-                 "nft_chain_nat nft_nat`",
-                 strerror(doctor->nftables_errno));
+                 "takes them from the sandbox's localhost; %s",
+                 strerror(doctor->nftables_errno),
+                 doctor->nftables_errno == ELIBACC
+                     ? "install the package that has libnftnl.so.11"
+                     : "run `sudo modprobe -a nf_tables nft_chain_nat nft_nat`");
 }
 
 /* Confinement cannot be undone, so a child tries it, and says how it went. */
