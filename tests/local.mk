@@ -2,7 +2,7 @@
 unit_tests = \
 	tests/unit/audit_crash_test tests/unit/audit_log_test tests/unit/audit_moment_test \
 	tests/unit/base_test tests/unit/capture_test tests/unit/certs_test \
-	tests/unit/channel_test tests/unit/config_test tests/unit/confine_test \
+	tests/unit/channel_test tests/unit/config_test tests/unit/confine_test tests/unit/conn_test \
 	tests/unit/derived_test tests/unit/h1_read_test tests/unit/lease_parts_test \
 	tests/unit/leaves_test tests/unit/ledger_test tests/unit/matcher_test \
 	tests/unit/meter_test tests/unit/policy_ask_test tests/unit/policy_content_test \
