@@ -146,6 +146,7 @@ void events_note(struct chain *chain, const struct note *note)
     member_nonzero(out, KEY("count"), note->count);
     member_open(out, KEY("unmapped"));
     member_nonzero(out, KEY("first_kept"), note->first_kept);
+    member_nonzero(out, KEY("last_restated"), note->last_restated);
     if (note->head_hash) {
         member_number(out, KEY("head_sequence"), note->head_sequence);
         member_hex(out, KEY("head_hash"), note->head_hash->bytes, SEAL_HASH_BYTES);

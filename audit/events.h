@@ -28,6 +28,7 @@ struct note {
     const struct seal_hash *head_hash;
     uint64_t head_sequence;
     uint64_t first_kept;
+    uint64_t last_restated;
 };
 
 void events_record(struct chain *chain, const struct audit_event *event);

@@ -62,6 +62,16 @@ struct indexed_chain *catalogue_entry(struct catalogue *catalogue, const char *n
     return chain;
 }
 
+static void take_compaction(struct catalogue *catalogue, json_t *record)
+{
+    json_int_t last, time;
+
+    if (json_unpack(record, "{s:I, s:{s:I}}", "time", &time, "unmapped", "last_restated", &last))
+        last = time = 0;
+    catalogue->last_restated = (uint64_t)last;
+    catalogue->compacted_ms = (uint64_t)time;
+}
+
 static void take_record(struct catalogue *catalogue, json_t *record)
 {
     const char *code, *name, *hash = NULL;
@@ -69,8 +79,11 @@ static void take_record(struct catalogue *catalogue, json_t *record)
 
     if (json_unpack(record, "{s:{s:s}, s:s, s:{s?I, s?s, s?I}}", "metadata", "event_code", &code,
                     "log_name", &name, "unmapped", "head_sequence", &sequence, "head_hash", &hash,
-                    "first_kept", &first_kept) != 0 ||
-        !chain_name_is_valid(span_of(name)))
+                    "first_kept", &first_kept) != 0)
+        return;
+    if (events_is_note(span_of(code), NOTE_INDEX_COMPACT))
+        take_compaction(catalogue, record);
+    if (!chain_name_is_valid(span_of(name)))
         return;
 
     struct indexed_chain *chain = catalogue_entry(catalogue, name);

@@ -42,6 +42,9 @@ struct catalogue {
     struct arena arena;
     struct table chains; /* of struct indexed_chain, by name */
     uint64_t records;
+
+    /* Of the latest compaction. Both are 0 if there is none, or it does not say where it ends. */
+    uint64_t last_restated, compacted_ms;
 };
 
 /* Reads up to `stop` (zero for all), believing every line: checking is a separate matter. */

@@ -170,6 +170,11 @@ static bool is_worth_keeping(const struct sweep *sweep, const struct indexed_cha
     return !indexed_chain_is_gone(chain) || segments_of(sweep->segments, chain->name).count;
 }
 
+static uint64_t records_to_restate(const struct indexed_chain *chain)
+{
+    return (uint64_t)(chain->start.set || chain->end.set) + (chain->first_kept > 0);
+}
+
 static void restate(struct chain *index, const struct indexed_chain *chain)
 {
     const struct chain_mark *mark = chain->end.set ? &chain->end : &chain->start;
@@ -202,16 +207,20 @@ static bool compact(struct sweep *sweep, struct error *err)
 {
     struct chain *index = &sweep->index->chain;
     const struct indexed_chain *chain;
-    uint64_t kept = 0, first = index->next, size = index->size;
+    uint64_t kept = 0, first = index->next, last = first, size = index->size;
 
     if (!store_segments(index->store, &sweep->arena, &sweep->segments, err))
         return false;
-    for (size_t at = 0; (chain = table_next(&sweep->catalogue.chains, &at));)
-        kept += is_worth_keeping(sweep, chain);
+    for (size_t at = 0; (chain = table_next(&sweep->catalogue.chains, &at));) {
+        if (!is_worth_keeping(sweep, chain))
+            continue;
+        kept++;
+        last += records_to_restate(chain);
+    }
     if (sweep->catalogue.records < 4 * kept + 64 || !index_verifies(index))
         return true;
     index->out.limit = SIZE_MAX / 2;
-    events_note(index, &(struct note){.kind = NOTE_INDEX_COMPACT});
+    events_note(index, &(struct note){.kind = NOTE_INDEX_COMPACT, .last_restated = last});
     for (size_t at = 0; (chain = table_next(&sweep->catalogue.chains, &at));)
         if (is_worth_keeping(sweep, chain))
             restate(index, chain);

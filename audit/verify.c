@@ -159,10 +159,15 @@ static bool read_segments(struct survey *survey, struct check *check, struct seg
     return read;
 }
 
-/* Compaction states again every chain that retention has not deleted whole. */
+/* Compaction states again every chain that retention has not deleted whole. One that began later
+ * is not among them either, and has no excuse. */
 static bool was_deleted_in_gap(const struct survey *survey, const struct indexed_chain *chain)
 {
-    return survey->index_skipped && !table_get(&survey->restated.chains, span_of(chain->name));
+    char too_late[CHAIN_NAME_SIZE];
+
+    chain_name_for_time(survey->catalogue.compacted_ms, too_late);
+    return survey->index_skipped && strcmp(chain->name, too_late) < 0 &&
+           !table_get(&survey->restated.chains, span_of(chain->name));
 }
 
 static void judge_absent(struct survey *survey, const struct indexed_chain *chain,
@@ -278,6 +283,11 @@ static bool verify_index(struct survey *survey, struct error *err)
     }
     if (!read_index(survey, &check, err))
         return false;
+    if (survey->catalogue.last_restated && survey->catalogue.last_restated >= check.next)
+        check_report(&check, FINDING_CUT, check.next,
+                     "it is cut at record %" PRIu64
+                     ", but its compaction ends with record %" PRIu64,
+                     check.next, survey->catalogue.last_restated);
     finish_check(survey, &check);
     survey->index_was_compacted = check.first > 0;
     if (check.skipped)

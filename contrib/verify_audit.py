@@ -41,6 +41,7 @@ def records(chain: str, pattern: str) -> Iterator[dict[str, Any]]:
 
 index = list(records("index", "index.jsonl"))
 need(not index or index[0]["sequence"] == 0 or index[0]["event_code"] == "index-compact", "index")
+need(not index or index[0].get("last_restated", 0) <= index[-1]["sequence"], "the index is cut")
 stored = {path.name.split(".")[0] for path in LOG.glob("*.*.jsonl")}
 for chain in need(stored | {entry["about"] for entry in index}, "there is no log") - {"index"}:
     said = [entry for entry in index if entry["about"] == chain]

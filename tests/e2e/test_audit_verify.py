@@ -338,6 +338,19 @@ def test_a_sinks_copy_verifies_across_a_compaction_of_the_index(home):
     forged = compaction.replace(b'"time":1', b'"time":2')
     assert "changed" in found((before | after) - {compaction} | {forged})
 
+    # A gap excuses only what retention deleted: no chain that is stated again, and no later one.
+    gapped = before - {index[-1]}
+    unstated = {line for line in after if b'"index-' not in line} | {compaction}
+    assert "cut" in found((gapped | unstated) - set(kept), "--checkpoint", "head.jsonl")
+    home.secret("billing")
+    home.secret("billing")
+    assert "cut" in found(gapped | after | set(log.segments()[-1].read_bytes().splitlines(True)))
+
+    for path in log.segments():
+        path.unlink()
+    log.index.write_bytes(compaction)
+    assert [kind for kind, _ in log.problems()] == ["cut"]
+
 
 def test_the_other_verifier_is_short():
     assert len(VERIFIER.read_text().splitlines()) < 60
