@@ -32,6 +32,7 @@ struct verify_report {
     size_t finding_count;
     size_t problems; /* the findings that a sound log never has */
     uint64_t chains, records;
+    bool is_one_chain; /* a file, with no index to show what else there should be */
 };
 
 const char *finding_name(enum finding_kind kind);

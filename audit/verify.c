@@ -171,12 +171,11 @@ static bool was_deleted_in_gap(const struct survey *survey, const struct indexed
 }
 
 static void judge_absent(struct survey *survey, const struct indexed_chain *chain,
-                         const struct check *check)
+                         const struct check *check, bool in_gap)
 {
     bool indexed = chain->start.set || chain->end.set;
 
-    if (was_deleted_in_gap(survey, chain) ||
-        (indexed ? indexed_chain_is_gone(chain) : survey->index_was_compacted)) {
+    if (in_gap || (indexed ? indexed_chain_is_gone(chain) : survey->index_was_compacted)) {
         survey->chains_gone++;
         note_uncompared(survey, check, UINT64_MAX);
     } else {
@@ -193,10 +192,10 @@ static bool has_index(const struct survey *survey)
 
 /* A chain and the index disagree only while it starts or ends, and it is live then. */
 static void judge_ends(struct survey *survey, const struct indexed_chain *chain,
-                       const struct check *check)
+                       const struct check *check, bool in_gap)
 {
     bool live = table_get(&survey->live, span_of(chain->name));
-    bool in_gap = was_deleted_in_gap(survey, chain), indexed = has_index(survey) && !in_gap;
+    bool indexed = has_index(survey) && !in_gap;
 
     if (chain->end.set && check->next > chain->end.sequence + 1)
         report_finding(survey->report, FINDING_CHANGED, chain->name, chain->end.sequence + 1,
@@ -218,16 +217,17 @@ static void judge_ends(struct survey *survey, const struct indexed_chain *chain,
 static bool verify_chain(struct survey *survey, const struct indexed_chain *chain,
                          struct error *err)
 {
+    bool in_gap = was_deleted_in_gap(survey, chain);
     struct segments segments = segments_of(survey->segments, chain->name);
     struct check check = start_check(survey, chain->name);
 
     if (!segments.count) {
-        judge_absent(survey, chain, &check);
+        judge_absent(survey, chain, &check, in_gap);
         return true;
     }
     survey->report->chains++;
     check.first_kept = chain->first_kept;
-    if (was_deleted_in_gap(survey, chain) && check.first_kept < segments.items[0].first)
+    if (in_gap && check.first_kept < segments.items[0].first)
         check.first_kept = segments.items[0].first;
     expect(survey, &check, chain->start, "the index");
     expect(survey, &check, chain->end, "the index");
@@ -235,7 +235,7 @@ static bool verify_chain(struct survey *survey, const struct indexed_chain *chai
                        : read_segments(survey, &check, segments, err)))
         return false;
     if (finish_check(survey, &check))
-        judge_ends(survey, chain, &check);
+        judge_ends(survey, chain, &check, in_gap);
     return true;
 }
 
@@ -407,6 +407,7 @@ static bool verify_segment(struct survey *survey, int fd, uint64_t size, struct 
     check.first_kept = first.sequence;
     survey->total_bytes = size;
     survey->report->chains = 1;
+    survey->report->is_one_chain = true;
     if (!check_file(&check, fd, 0, basename(survey->request->path), err))
         return false;
     if (finish_check(survey, &check) && (check.sealed < check.next || check.torn))

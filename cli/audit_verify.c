@@ -158,6 +158,14 @@ static void print_report_json(const struct verify_report *report)
     json_decref(whole);
 }
 
+/* A sink's copy from which all other chains were taken looks just like a segment. */
+static void warn_if_alone(const struct verify_report *report)
+{
+    if (report->is_one_chain && !report->problems)
+        say_warning("the file holds one chain and was checked alone, so other records may be "
+                    "missing; verify the directory, or a copy with --checkpoint");
+}
+
 static bool verify(const struct args *args, struct verify_report *report, struct error *err)
 {
     struct audit_progress progress = audit_progress_start("verifying");
@@ -187,6 +195,8 @@ int audit_verify_command(const struct args *args, struct error *err)
         print_report_json(&report);
     else if (done)
         print_report(&report);
+    if (done)
+        warn_if_alone(&report);
     arena_free(&report.arena);
     return done && report.problems ? ERROR_FAILURE : 0;
 }

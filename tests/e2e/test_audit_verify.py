@@ -388,6 +388,9 @@ def test_a_sinks_copy_verifies_in_any_order_and_with_repeats(log, home):
 
     whole = home.run("audit", "verify").stdout
     assert verify(received).stdout == whole
+    home.write("stripped.jsonl", log.segments()[0].read_bytes())
+    assert "checked alone" in home.run("audit", "verify", "stripped.jsonl").stderr
+    assert home.run("audit", "verify", "siem.jsonl").stderr == ""
     assert verify([b"\xef\xbb\xbf", b"\r\n \r\n".join(map(bytes.strip, set(received)))]
                   ).stdout == whole
     assert problems([changed] + others) == [("changed", 1)]
