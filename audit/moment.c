@@ -1,6 +1,6 @@
 #include "audit/moment.h"
 
-#include "base/text.h"
+#include "base/quantity.h"
 
 #include <time.h>
 
@@ -78,7 +78,7 @@ bool moment_parse(const char *text, uint64_t now_ms, uint64_t *ms, struct error 
     uint64_t age;
     int fraction = 0;
 
-    if (text_to_duration(rest, &age)) {
+    if (quantity_duration(rest, &age)) {
         *ms = age < now_ms ? now_ms - age : 0;
         return true;
     }

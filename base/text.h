@@ -1,4 +1,4 @@
-/* base/text.h: text as people write it, and text made safe for where it is shown. */
+/* base/text.h: text made safe for where it goes: a terminal, JSON, a shell, a URL or base64. */
 #pragma once
 
 #include "base/arena.h"
@@ -22,10 +22,3 @@ struct span text_percent_decoded(struct span text, struct arena *arena); /* alwa
 /* RFC 4648 section 4. Decoding accepts missing padding, and adds nothing if it fails. */
 void text_base64_encode(struct buffer *out, struct span bytes);
 bool text_base64_decode(struct buffer *out, struct span text);
-
-/* "512", "10MiB", "1.5 GB"; and "250ms", "60s", "5m", "1h30m", "90d". A duration needs a unit. */
-bool text_to_size(struct span text, uint64_t *bytes);
-bool text_to_duration(struct span text, uint64_t *ms);
-
-/* The candidate that `word` is most likely a slip for, or NULL. The list ends with NULL. */
-const char *text_closest(struct span word, const char *const *candidates);

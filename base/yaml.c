@@ -1,5 +1,7 @@
 #include "base/yaml.h"
 
+#include "base/quantity.h"
+#include "base/slips.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -27,7 +29,7 @@ static bool is_listed(const char *word, const char *const *list)
 static bool fail_suggesting(const struct yaml_node *node, const char *const *words,
                             struct error *err)
 {
-    const char *closest = text_closest(span_of(node->text), words);
+    const char *closest = slips_closest(span_of(node->text), words);
 
     if (closest)
         return yaml_fail(node, err, "%s; did you mean `%s`?", err->message, closest);
@@ -120,14 +122,14 @@ bool yaml_number(const struct yaml_node *node, const char *what, uint64_t min, u
 
 bool yaml_size(const struct yaml_node *node, const char *what, uint64_t *bytes, struct error *err)
 {
-    return !node || text_to_size(span_of(node->text), bytes) ||
+    return !node || quantity_size(span_of(node->text), bytes) ||
            yaml_fail(node, err, "`%s` must be a size, such as 512KiB or 10MiB", what);
 }
 
 bool yaml_duration(const struct yaml_node *node, const char *what, uint64_t *milliseconds,
                    struct error *err)
 {
-    return !node || text_to_duration(span_of(node->text), milliseconds) ||
+    return !node || quantity_duration(span_of(node->text), milliseconds) ||
            yaml_fail(node, err, "`%s` must be a duration with a unit, such as 30s, 5m or 90d",
                      what);
 }

@@ -1,6 +1,7 @@
 #include "cli/args.h"
 
-#include "base/text.h"
+#include "base/buffer.h"
+#include "base/slips.h"
 
 const struct flag common_flags[] = {
     {"config", "FILE", "the config, in place of config.yaml in the home", false},
@@ -59,7 +60,7 @@ static bool refuse_flag(struct args *args, struct span written, struct error *er
     for (size_t i = 0; i < count_flags(command); i++)
         add_word(args, &names, command_flag(command, i)->name);
 
-    const char *closest = text_closest(name, names.items);
+    const char *closest = slips_closest(name, names.items);
 
     if (closest)
         return fail_usage(err, "`%s` has no flag %.*s; did you mean --%s?", command->name,

@@ -1,7 +1,7 @@
 /* cli/main.c: finds the command that was asked for, and runs it. */
 #include "base/say.h"
 #include "base/secret.h"
-#include "base/text.h"
+#include "base/slips.h"
 #include "cli/commands.h"
 #include "cli/help.h"
 
@@ -30,7 +30,7 @@ static int explain_unknown(const struct command *group, const char *word)
         if ((names[n] = command_word_under(command, group)))
             n++;
 
-    const char *closest = text_closest(span_of(word), names);
+    const char *closest = slips_closest(span_of(word), names);
 
     if (closest)
         say("there is no such command; did you mean `keysluice %s%s%s`?", before, space, closest);

@@ -1,6 +1,6 @@
 /* The admin API's calls under /v1/sandboxes. */
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/quantity.h"
 #include "keeper/admin_calls.h"
 #include "keeper/roster_changes.h"
 #include "keeper/roster_json.h"
@@ -55,7 +55,7 @@ static bool read_ttl(const json_t *body, int64_t *expires_ms, struct error *err)
         *expires_ms = 0;
     if (!ttl || json_is_null(ttl))
         return true;
-    if (!text_to_duration(span_of(json_string_value(ttl)), &ms) || !ms || ms > LONGEST_TTL_MS)
+    if (!quantity_duration(span_of(json_string_value(ttl)), &ms) || !ms || ms > LONGEST_TTL_MS)
         return fail_usage(err, "the ttl must be a duration with a unit, such as 90s, 2h or 7d, "
                                "above zero and at most 3650d");
     *expires_ms = clock_wall_ms() + (int64_t)ms;

@@ -1,5 +1,5 @@
 /* The config's `limits`, read from the table in settings.h. */
-#include "base/text.h"
+#include "base/quantity.h"
 #include "keeper/config_parts.h"
 
 struct limit {
@@ -21,9 +21,9 @@ static uint64_t value_of(enum limit_unit unit, const char *text)
     uint64_t value = 0;
 
     if (unit == LIMIT_TIME)
-        text_to_duration(span_of(text), &value);
+        quantity_duration(span_of(text), &value);
     else
-        text_to_size(span_of(text), &value);
+        quantity_size(span_of(text), &value);
     return value;
 }
 

@@ -1,5 +1,5 @@
 /* policy/credential_options.c: a credential's type and options. Errors never repeat a value. */
-#include "base/text.h"
+#include "base/quantity.h"
 #include "policy/credential.h"
 #include "policy/url.h"
 
@@ -70,7 +70,7 @@ static const char *check_duration(const char *value)
 {
     const uint64_t minute = 60000;
     uint64_t ms;
-    bool valid = text_to_duration(span_of(value), &ms) && ms >= 15 * minute && ms <= 720 * minute;
+    bool valid = quantity_duration(span_of(value), &ms) && ms >= 15 * minute && ms <= 720 * minute;
 
     return valid ? NULL : "from 15m to 12h";
 }

@@ -1,6 +1,6 @@
 /* policy/load_keys.c: the values inside a rule, and the one-line form that strings them together.
  */
-#include "base/text.h"
+#include "base/quantity.h"
 #include "policy/classify.h"
 #include "policy/load.h"
 #include "policy/path.h"
@@ -148,7 +148,7 @@ static bool parse_period(struct span text, uint64_t *ms)
             }
         }
     }
-    return text_to_duration(text, ms) && *ms > 0 && *ms <= UINT64_C(366) * 86400 * 1000;
+    return quantity_duration(text, ms) && *ms > 0 && *ms <= UINT64_C(366) * 86400 * 1000;
 }
 
 bool rule_set_rate(struct loader *loader, struct rule *rule, struct span text)

@@ -1,5 +1,5 @@
 /* policy/load_use.c: finding credentials by name, and the rules that `use` stands for. */
-#include "base/text.h"
+#include "base/slips.h"
 #include "policy/load.h"
 #include "policy/preset.h"
 #include "policy/url.h"
@@ -35,7 +35,7 @@ static bool fail_unknown(struct loader *loader, const struct service *service)
         if (!(known[count++] = lookup->name_at(lookup->context, i)))
             break;
 
-    const char *closest = text_closest(span_of(name), known);
+    const char *closest = slips_closest(span_of(name), known);
 
     if (closest)
         return fail_usage(loader->err, "unknown credential or preset `%.63s`; did you mean `%s`?",

@@ -1,4 +1,5 @@
 /* AssumeRole, by the query API of the AWS Security Token Service. */
+#include "base/quantity.h"
 #include "base/text.h"
 #include "policy/url.h"
 #include "proxy/aws/scope.h"
@@ -31,7 +32,7 @@ static uint64_t duration_ms(const struct mint *mint)
     const char *chosen = mint->credential->options[OPTION_DURATION];
     uint64_t ms;
 
-    return text_to_duration(span_of(chosen), &ms) ? ms : USUAL_DURATION_MS;
+    return quantity_duration(span_of(chosen), &ms) ? ms : USUAL_DURATION_MS;
 }
 
 static struct span form_of(struct mint *mint)

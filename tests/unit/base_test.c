@@ -1,5 +1,6 @@
 #include "base/address.h"
 #include "base/arena.h"
+#include "base/quantity.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "base/wire.h"
@@ -38,14 +39,14 @@ static void test_quantities(void **state)
     uint64_t value;
 
     (void)state;
-    assert_true(text_to_size(SPAN(" 1.5 MiB"), &value));
+    assert_true(quantity_size(SPAN(" 1.5 MiB"), &value));
     assert_int_equal(value, 1572864);
-    assert_true(text_to_duration(SPAN("1h30m"), &value));
+    assert_true(quantity_duration(SPAN("1h30m"), &value));
     assert_int_equal(value, 5400000);
-    assert_false(text_to_duration(SPAN("60"), &value));
-    assert_false(text_to_duration(SPAN(""), &value));
-    assert_false(text_to_size(SPAN("1,5MiB"), &value));
-    assert_false(text_to_size(SPAN("99999999999TiB"), &value));
+    assert_false(quantity_duration(SPAN("60"), &value));
+    assert_false(quantity_duration(SPAN(""), &value));
+    assert_false(quantity_size(SPAN("1,5MiB"), &value));
+    assert_false(quantity_size(SPAN("99999999999TiB"), &value));
     assert_false(span_to_number(SPAN("18446744073709551616"), UINT64_MAX, &value));
 }
 
