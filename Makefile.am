@@ -1,7 +1,7 @@
 # One non-recursive build. Each folder lists its own sources in its local.mk.
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) $(DEPS_CFLAGS) $(LOADED_CFLAGS) $(LLHTTP_CFLAGS)
-AM_CFLAGS = -std=c11 $(WARNING_CFLAGS) $(HARDENING_CFLAGS)
+AM_CFLAGS = -std=c11 $(WARNING_CFLAGS) $(HARDENING_CFLAGS) $(LTO_CFLAGS)
 AM_LDFLAGS = $(HARDENING_LDFLAGS)
 ARFLAGS = cr
 
@@ -11,6 +11,10 @@ AUTOCONF = @AUTOCONF@ --output=build-aux/configure && touch configure
 bin_PROGRAMS = keysluice
 keysluice_SOURCES = cli/main.c
 keysluice_LDADD = $(product_libraries)
+keysluice_LDFLAGS = $(HARDENING_LDFLAGS)
+if LTO
+AM_LDFLAGS += -fno-lto
+endif
 
 noinst_LIBRARIES = libkeysluice.a
 libkeysluice_a_SOURCES =

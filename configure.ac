@@ -58,7 +58,7 @@ AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
 
 HARDENING_CFLAGS="-fPIE -fstack-protector-strong -fno-strict-aliasing"
 HARDENING_LDFLAGS="-pie -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed"
-KS_TRY_FLAGS([HARDENING_CFLAGS], [-fstack-clash-protection -fcf-protection -mbranch-protection=standard])
+KS_TRY_FLAGS([HARDENING_CFLAGS], [-fno-plt -fstack-clash-protection -fcf-protection -mbranch-protection=standard])
 dnl 70 KiB less to read at each start. A linker that lacks it only warns.
 saved_LDFLAGS=$LDFLAGS
 LDFLAGS="$LDFLAGS -Wl,--fatal-warnings"
@@ -69,6 +69,14 @@ AS_IF([test "$enable_sanitizers" = yes],
        HARDENING_CFLAGS="$HARDENING_CFLAGS -fno-sanitize-recover=all -fno-omit-frame-pointer"],
       [HARDENING_CFLAGS="$HARDENING_CFLAGS -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3"])
 
+dnl An optimised keysluice is compiled again as a whole, as it is linked. The objects keep their own
+dnl code too, so that the many test programs link at once.
+AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [link quickly, for a slightly slower program])])
+AS_CASE(["$enable_lto $CFLAGS"], [no*], [], [*-O2* | *-O3*],
+        [KS_TRY_FLAGS([LTO_CFLAGS], ["-flto=auto -ffat-lto-objects"])])
+AM_CONDITIONAL([LTO], [test -n "$LTO_CFLAGS"])
+
+AC_SUBST([LTO_CFLAGS])
 AC_SUBST([WARNING_CFLAGS])
 AC_SUBST([HARDENING_CFLAGS])
 AC_SUBST([HARDENING_LDFLAGS])
