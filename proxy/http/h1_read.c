@@ -320,7 +320,7 @@ enum h1_result h1_read_body(struct h1_reader *reader, struct span *input, struct
         if (reader->left < piece.len)
             piece.len = (size_t)reader->left;
         reader->left -= piece.len;
-        /* fall through */
+        __attribute__((fallthrough));
     case H1_UNTIL_CLOSE:
         *input = span_skip(*input, piece.len);
         deliver(reader, piece);

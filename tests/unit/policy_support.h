@@ -118,7 +118,7 @@ static inline void apply_word(const struct policy *policy, struct span word, str
 static inline const char *judge_with_body(const struct policy *policy, const char *line,
                                           struct span body, struct probe *probe)
 {
-    struct span rest = span_of(line), method, url, word;
+    struct span rest = span_of(line), method, url = {0}, word;
     struct error err = {0};
     struct ip ip = {0};
     struct decision *decision = &probe->decision;
