@@ -5,7 +5,6 @@
 #include "vault/placeholder.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 #define NEVER_S ((json_int_t)4102444800) /* 2100, so that the client has no reason to refresh */
 #define CHATGPT_CLAIM "https://api.openai.com/auth"
@@ -103,15 +102,12 @@ static json_t *write_codex(const struct credential *credential, json_t *profile,
     json_t *tokens = must(json_pack("{ss ss sO*}", "access_token", placeholder, "refresh_token",
                                     placeholder_find_mark(span_of(placeholder)).ptr, "account_id",
                                     json_object_get(profile, "chatgpt_account_id")));
-    time_t now = (time_t)(clock_wall_ms() / 1000);
-    char date[sizeof "2000-01-01T00:00:00Z"] = "";
-    struct tm parts;
+    struct clock_text date = clock_format(clock_wall_ms(), "%Y-%m-%dT%H:%M:%SZ");
 
     (void)credential;
     answer_codex(tokens, profile, placeholder, arena);
-    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &parts));
     return json_pack("{ss sn so ss}", "auth_mode", "chatgpt", "OPENAI_API_KEY", "tokens", tokens,
-                     "last_refresh", date);
+                     "last_refresh", date.text);
 }
 
 /* ---- Google's libraries ---- */

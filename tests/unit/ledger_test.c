@@ -1,8 +1,10 @@
 /* Prices, periods, and what the embedded ledger does when a window ends. */
 #include "ledger/prices.h"
 #include "proxy/clerk/book.h"
+#include "proxy/clerk/script.h"
 #include "proxy/net/loop.h"
 
+#include <hiredis/hiredis.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -141,6 +143,28 @@ static void test_refund_stays_in_the_window_of_its_reservation(void **state)
     unlink(file);
 }
 
+static int read_reply(const char *text)
+{
+    redisReader *reader = script_new_reader();
+    void *reply = NULL;
+
+    redisReaderFeed(reader, text, strlen(text));
+
+    int status = redisReaderGetReply(reader, &reply);
+
+    freeReplyObject(reply);
+    redisReaderFree(reader);
+    return status;
+}
+
+static void test_no_room_is_made_for_a_list_that_cannot_come(void **state)
+{
+    (void)state;
+    assert_int_equal(read_reply("*1\r\n*1000\r\n"), REDIS_OK);
+    assert_int_equal(read_reply("*100000000\r\n"), REDIS_ERR);
+    assert_int_equal(read_reply("*1\r\n*100000000\r\n"), REDIS_ERR);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +172,7 @@ int main(void)
         cmocka_unit_test(test_no_usage_costs_more_than_its_reservation),
         cmocka_unit_test(test_periods_end_in_utc),
         cmocka_unit_test(test_refund_stays_in_the_window_of_its_reservation),
+        cmocka_unit_test(test_no_room_is_made_for_a_list_that_cannot_come),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
