@@ -242,7 +242,7 @@ def quiet_client(lab):
             yield proxy, connection
 
 
-def neighbour(lab, kinds, rounds=1):
+def neighbour(lab, kinds, rounds=3):
     """how much each of eleven abuses by one sandbox raises the p99 of another"""
     if Keysluice not in kinds:
         return []
