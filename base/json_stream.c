@@ -229,7 +229,7 @@ const char *json_visit(struct span text, json_visitor *visit, void *context)
     json_stream_feed(stream, text);
     json_stream_end(stream);
 
-    const char *problem = stream->problem;
+    const char *problem = json_stream_problem(stream);
 
     json_stream_free(stream);
     return problem;

@@ -6,8 +6,6 @@
 #include "base/yaml.h"
 #include "keeper/config.h"
 
-/* A list of words that ends with NULL. */
-
 struct config_reader {
     struct config *config;
     struct arena *arena;   /* the config's own */

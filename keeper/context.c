@@ -202,6 +202,8 @@ struct secret *context_current_secret(struct context *context, const struct cred
     return NULL;
 }
 
+_Static_assert((int)AUDIT_SEED_BYTES == (int)VAULT_KEY_SIZE, "the log reads the whole seed");
+
 struct audit_options context_audit_options(const struct context *context)
 {
     return (struct audit_options){

@@ -1,7 +1,7 @@
 /* policy/policy.h: what a sandbox may reach, and which credential goes with which request.
  *
  * Loading does no I/O. The keeper loads a source to validate it and to learn which credentials it
- * names; the worker, which can open no file, loads the same source again with just those.
+ * names; the worker, which is confined, loads the same source again with just those.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /* proxy/worker.h: the process that parses all network bytes, and what its parts share.
  *
- * It can open no file. All that it knows comes from the keeper, as keeper/messages.h describes. */
+ * It can open no file of the home. What it knows comes from the keeper: see keeper/messages.h. */
 #pragma once
 
 #include "proxy/ask.h"
