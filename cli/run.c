@@ -29,6 +29,7 @@ struct run {
     struct capture capture;
     struct keeper_ground ground;
     struct keeper *keeper;
+    struct policy *policy; /* as it was at the start */
     struct denials denials;
     struct suggestions suggestions;
     struct keyless keyless;
@@ -148,14 +149,13 @@ static bool build_sandbox(struct run *run, struct error *err)
     char identity[sizeof "run:" + SANDBOX_NAME_MAX];
     struct sandbox_spec spec = {
         .name = run->options.name, .identity = identity, .read_policy = read_policy, .arg = run};
-    struct policy *policy = NULL;
     struct plan plan = {0};
 
     snprintf(identity, sizeof identity, "run:%s", run->options.name);
-    if (!keeper_add_sandbox(run->keeper, &spec, &policy, err))
+    if (!keeper_add_sandbox(run->keeper, &spec, &run->policy, err))
         return false;
-    keyless_watch(&run->keyless, policy);
-    if (!args_has(run->args, "host-port") && policy_names_local_host(policy))
+    run->denials.policy = run->keyless.policy = run->policy;
+    if (!args_has(run->args, "host-port") && policy_names_local_host(run->policy))
         say_warning("a rule cannot allow this machine's own addresses; for a server on its "
                     "localhost, add --host-port PORT");
 
@@ -164,7 +164,7 @@ static bool build_sandbox(struct run *run, struct error *err)
         .options = &run->options,
         .context = &run->context,
         .keeper = run->keeper,
-        .policy = policy,
+        .policy = run->policy,
         .policy_path = run->policy_flags.source.name,
     };
     bool ok = run_plan(&inputs, &plan, err) && capture_send_plan(&run->capture, &plan, err) &&
@@ -172,7 +172,6 @@ static bool build_sandbox(struct run *run, struct error *err)
               keeper_wait_ready(run->keeper, err);
 
     plan_free(&plan);
-    policy_free(policy);
     return ok;
 }
 
@@ -191,7 +190,7 @@ static void finish(struct run *run)
         say("%s", buffer_string(&summary));
     buffer_free(&summary);
     keyless_finish(&run->keyless);
-    if (!suggestions_finish(&run->suggestions, &err))
+    if (!suggestions_finish(&run->suggestions, &run->denials, &err))
         say_warning("%s", err.message);
 
     keeper_ground_free(&run->ground);
@@ -212,6 +211,7 @@ static int run_main(const struct args *args, struct error *err)
     if (ran && status == 0 && run.denials.total > 0 && args_has(args, "fail-on-denial"))
         status = 1;
     denials_free(&run.denials);
+    policy_free(run.policy);
     return ran ? status : 0; /* with `err` set, 0 becomes 125 */
 }
 

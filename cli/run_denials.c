@@ -1,6 +1,8 @@
 #include "cli/run_denials.h"
 
 #include "base/text.h"
+#include "policy/preset.h"
+#include "policy/reason.h"
 
 #include <inttypes.h>
 
@@ -44,6 +46,18 @@ static struct span keep_escaped(struct denials *denials, struct span text)
     return kept;
 }
 
+static void note_displaced(struct denials *denials, struct denial *denial)
+{
+    struct displaced displaced =
+        policy_displaced_by(denials->policy, &denial->host, denial->hint, &denials->arena);
+
+    for (size_t i = 0; i < denials->kind_count; i++)
+        if (denials->kinds[i]->displaced.credential == displaced.credential &&
+            host_equal(&denials->kinds[i]->host, &denial->host))
+            return;
+    denial->displaced = displaced;
+}
+
 static struct denial *add_kind(struct denials *denials, struct span key,
                                const struct entry_begin *begin, const struct entry_end *end)
 {
@@ -56,6 +70,8 @@ static struct denial *add_kind(struct denials *denials, struct span key,
     denial->rule = keep_escaped(denials, end->rule.len ? end->rule : begin->rule);
     denial->hint = keep_escaped(denials, end->hint);
     buffer_free(&request);
+    if (host_parse(begin->host, &denial->host) && denials->policy)
+        note_displaced(denials, denial);
 
     denials->kinds =
         arena_grow(&denials->arena, denials->kinds, denials->kind_count, sizeof(struct denial *));
@@ -91,6 +107,31 @@ void denials_free(struct denials *denials)
     arena_free(&denials->arena);
 }
 
+static void write_displaced(const struct displaced *displaced, struct buffer *out)
+{
+    if (!displaced->credential)
+        return;
+    buffer_printf(out, "\n    that replaces `use: %s` on this host; to keep what it allows, add",
+                  displaced->credential->name);
+    for (size_t i = 0; i < displaced->count; i++) {
+        buffer_add_string(out, "\n      --allow ");
+        text_shell(out, span_of(displaced->rules[i]));
+    }
+    if (displaced->incomplete)
+        buffer_printf(out, "\n      rules like those of `keysluice policy presets %s`",
+                      displaced->credential->name);
+}
+
+static void write_preset(const struct denial *denial, struct buffer *out)
+{
+    bool is_unlisted = span_eq(denial->reason, span_of(reason_name(REASON_HOST_NOT_ALLOWED)));
+    bool is_web = span_eq(denial->hint, host_span(&denial->host));
+    const struct preset *preset = is_unlisted && is_web ? preset_for_host(&denial->host) : NULL;
+
+    if (preset)
+        buffer_printf(out, "\n    or, to send your key: --use %s", preset->name);
+}
+
 static void summarise_one(const struct denial *denial, struct buffer *out)
 {
     buffer_printf(out, "  %s", denial->request.ptr);
@@ -102,6 +143,8 @@ static void summarise_one(const struct denial *denial, struct buffer *out)
     if (denial->hint.len) {
         buffer_add_string(out, "\n    to allow it: --allow ");
         text_shell(out, denial->hint);
+        write_displaced(&denial->displaced, out);
+        write_preset(denial, out);
     }
     buffer_add_byte(out, '\n');
 }

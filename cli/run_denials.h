@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/table.h"
+#include "policy/displace.h"
 
 enum {
     DENIALS_MAX_KINDS = 1000, /* further ones are only counted */
@@ -15,11 +16,14 @@ enum {
 struct denial {
     struct span request; /* the first of them, escaped */
     struct span reason, rule, hint;
+    struct host host;           /* empty if it has none */
+    struct displaced displaced; /* by the hint, unless an earlier kind says the same */
     uint64_t count;
 };
 
 /* The zero value is an empty list. */
 struct denials {
+    const struct policy *policy; /* the owner's, and optional: as the run began with it */
     uint64_t total;
     struct denial **kinds; /* in the order first seen */
     size_t kind_count;

@@ -3,37 +3,38 @@
 #include "base/say.h"
 #include "vault/source.h"
 
-void keyless_watch(struct keyless *keyless, const struct policy *policy)
-{
-    for (size_t i = 0; i < policy_credential_count(policy); i++)
-        if (source_preset_is_keyless(policy_credential(policy, i)))
-            keyless->presets[keyless->count++].credential =
-                credential_copy(policy_credential(policy, i));
-}
-
 void keyless_note(struct keyless *keyless, const struct entry_begin *begin,
                   const struct entry_end *end)
 {
     struct host host;
 
-    if (!keyless->count || begin->credential.len || !host_parse(begin->host, &host))
+    if (!keyless->policy || begin->credential.len || !host_parse(begin->host, &host))
         return;
-    for (size_t i = 0; i < keyless->count; i++)
-        if (!keyless->presets[i].status &&
-            credential_covers(keyless->presets[i].credential, &host, begin->port))
-            keyless->presets[i].status = end->status;
+    for (size_t i = 0; i < policy_credential_count(keyless->policy); i++) {
+        const struct credential *credential = policy_credential(keyless->policy, i);
+
+        /* Where there is a key, a rule may be keeping it back on purpose. */
+        if (!keyless->statuses[i] && credential_covers(credential, &host, begin->port) &&
+            (end->status == 401 || source_preset_is_keyless(credential)))
+            keyless->statuses[i] = end->status;
+    }
 }
 
-void keyless_finish(struct keyless *keyless)
+void keyless_finish(const struct keyless *keyless)
 {
-    for (size_t i = 0; i < keyless->count; i++) {
-        struct credential *credential = keyless->presets[i].credential;
+    for (size_t i = 0; i < COUNT_OF(keyless->statuses); i++) {
+        if (!keyless->statuses[i])
+            continue;
 
-        if (keyless->presets[i].status)
+        const struct credential *credential = policy_credential(keyless->policy, i);
+
+        if (source_preset_is_keyless(credential))
             say("%s was used without a key, and answered %u. For what is private, set %s or run "
                 "`keysluice secret set %s`",
-                credential->name, keyless->presets[i].status, credential->env[0], credential->name);
-        credential_free(credential);
+                credential->name, keyless->statuses[i], credential->env[0], credential->name);
+        else
+            say("a request went without the key of %s, and got 401. To send the key, add "
+                "`credential: %s` to the rule that `keysluice audit --json` names",
+                credential->name, credential->name);
     }
-    keyless->count = 0;
 }

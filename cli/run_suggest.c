@@ -143,7 +143,23 @@ static void write_rule(struct buffer *out, const struct suggestion *item, struct
     buffer_printf(out, "%s\n", tail);
 }
 
-static void write_policy(const struct suggestions *all, struct buffer *out)
+static void write_displaced(const struct denial *denial, struct buffer *out)
+{
+    const struct displaced *displaced = &denial->displaced;
+
+    if (!displaced->credential)
+        return;
+    buffer_printf(out, "  # Rules that name %s replace what `use` allows on %s. To keep it all:\n",
+                  displaced->credential->name, denial->host.text);
+    for (size_t i = 0; i < displaced->count; i++)
+        buffer_printf(out, "  - %s\n", displaced->rules[i]);
+    if (displaced->incomplete)
+        buffer_printf(out, "  # Add rules like those of `keysluice policy presets %s`.\n",
+                      displaced->credential->name);
+}
+
+static void write_policy(const struct suggestions *all, const struct denials *denials,
+                         struct buffer *out)
 {
     buffer_add(out, SPAN(FIRST_LINE "# The command chose these requests: read each before you "
                                     "copy it into a policy.\nallow:\n"));
@@ -155,19 +171,21 @@ static void write_policy(const struct suggestions *all, struct buffer *out)
         for (size_t k = 0; !item->too_many_paths && k < item->path_count; k++)
             write_rule(out, item, item->paths[k], "");
     }
+    for (size_t i = 0; all->count && i < denials->kind_count; i++)
+        write_displaced(denials->kinds[i], out);
     if (all->left_out)
         buffer_printf(out, "# %llu more denials did not fit: see `keysluice audit --denied`.\n",
                       (unsigned long long)all->left_out);
 }
 
-bool suggestions_finish(struct suggestions *all, struct error *err)
+bool suggestions_finish(struct suggestions *all, const struct denials *denials, struct error *err)
 {
     struct buffer text = {0};
     struct stat status;
     bool ok = true;
 
     if (all->path) {
-        write_policy(all, &text);
+        write_policy(all, denials, &text);
         ok = (fstat(all->fd, &status) == 0 &&
               (!S_ISREG(status.st_mode) || ftruncate(all->fd, 0) == 0) &&
               file_write_all(all->fd, buffer_span(&text))) ||

@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/table.h"
+#include "cli/run_denials.h"
 
 struct suggestions {
     const char *path; /* NULL when none are wanted */
@@ -23,4 +24,4 @@ void suggestions_add(struct suggestions *all, const struct entry_begin *begin,
                      const struct entry_end *end);
 
 /* Writes the file, and frees everything. */
-bool suggestions_finish(struct suggestions *all, struct error *err);
+bool suggestions_finish(struct suggestions *all, const struct denials *denials, struct error *err);

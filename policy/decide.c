@@ -119,19 +119,23 @@ static struct decision weigh(struct reading *reading)
                   NULL);
 }
 
-/* For one act of a request. A refusal over a key is about the request as a whole. */
+/* For one act of a request. A refusal over a key is about the request as a whole, but only a rule
+ * for the act can add a credential to traffic that is claimed. */
 static struct decision weigh_act(struct reading *reading)
 {
     const struct rule *rule = reading->deny ? reading->deny : reading->traffic->claimant;
     struct decision decision = weigh(reading);
 
-    if (reading->allow && !reading->deny)
+    if (reading->allow && !reading->deny &&
+        !(decision.reason == REASON_CREDENTIAL_NOT_ALLOWED && reading->traffic->claimed))
         return decision;
     if (!rule)
         rule = reading->ask;
     decision.act = reading->act;
     decision.dialect = rule->terms->dialect;
-    decision.about = trial_credential(reading->trial, rule);
+    if (!decision.about)
+        decision.about = trial_credential(reading->trial, rule);
+    decision.displaces = rule->from_use && decision.about;
     if (decision.reason == REASON_REQUEST_NOT_ALLOWED && reading->act->kind == ACT_TOO_LARGE)
         decision.reason = REASON_TOO_LARGE;
     return decision;
@@ -371,7 +375,8 @@ bool policy_offers_tool(const struct policy *policy, const struct request *reque
 
     struct decision decision = policy_decide(policy, &call);
 
-    return decision.verdict != VERDICT_DENY || !decision.act;
+    return decision.verdict != VERDICT_DENY || !decision.act ||
+           decision.reason == REASON_CREDENTIAL_NOT_ALLOWED;
 }
 
 struct decision policy_reach(const struct policy *policy, const struct host *host, uint16_t port,

@@ -96,6 +96,7 @@ struct decision {
     enum dialect dialect;  /* of the rules that judged `act` */
     struct ip address;
     bool grantable;    /* `addresses` could grant it */
+    bool displaces;    /* a rule for `act` that names `about` would replace its `use` */
     bool opaque;       /* a deny rule matched because a relay hides what it asks about */
     bool overfull;     /* more than DECISION_MAX_RATES rates match */
     bool overworked;   /* it has too many acts and arguments to judge */

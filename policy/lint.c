@@ -11,7 +11,7 @@ struct linter {
     void *context;
     const struct rule *rule;
     const struct host_pattern *host;
-    const struct rule *denier, *wider, *lost_fetch;
+    const struct rule *denier, *wider, *lost_fetch, *keyed;
 };
 
 PRINTF_LIKE(2, 3) static void warn(const struct linter *linter, const char *format, ...)
@@ -105,6 +105,13 @@ static bool takes_fetch_from(const struct rule *rule, const struct rule *other)
            (other->yields_to & credential_bit(rule->credential));
 }
 
+static bool lacks_key_of(const struct rule *rule, const struct rule *other)
+{
+    return !rule->denies && rule->terms && !rule->credential && !rule->allows_foreign &&
+           other->from_use && other->credential && other->terms &&
+           other->terms->dialect == rule->terms->dialect;
+}
+
 static void compare(void *context, const struct rule *other, const struct host_pattern *host)
 {
     struct linter *linter = context;
@@ -112,6 +119,8 @@ static void compare(void *context, const struct rule *other, const struct host_p
 
     if (takes_fetch_from(rule, other))
         linter->lost_fetch = other;
+    if (lacks_key_of(rule, other))
+        linter->keyed = other;
     if (other == rule || other->asks || other->programs.count ||
         (other->yields_to & linter->policy->named) || !covers_ports(linter, other, host))
         return;
@@ -127,12 +136,15 @@ static void compare(void *context, const struct rule *other, const struct host_p
 
 static void check_shadows(struct linter *linter)
 {
-    linter->denier = linter->wider = linter->lost_fetch = NULL;
+    linter->denier = linter->wider = linter->lost_fetch = linter->keyed = NULL;
     index_visit_containing(&linter->policy->index, linter->host, compare, linter);
     if (linter->lost_fetch)
         warn(linter,
              "this rule takes the place of %s on %s, and lets git fetch nothing; add `fetch`",
              linter->lost_fetch->name, linter->host->text);
+    if (linter->keyed)
+        warn(linter, "this rule does not get the key of %s on %s; add `credential: %s`",
+             linter->keyed->name, linter->host->text, linter->keyed->credential->name);
     if (linter->denier)
         warn(linter, "this rule allows nothing on %s: it is shadowed by the deny rule %s",
              linter->host->text, linter->denier->name);

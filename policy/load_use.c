@@ -224,6 +224,7 @@ static bool add_keyed_rules(struct loader *loader, const struct service *service
 
         if (!rule_read(loader, rule, yaml_item(list, i)))
             return false;
+        rule->with_key = i + 1;
         for (size_t k = 0; k < service->credential->host_count; k++)
             chosen[k] = is_presets[k] && (!only || is_listed(only, &service->credential->hosts[k]));
         bind_rule(loader, rule, service->credential, chosen);

@@ -1,9 +1,9 @@
 libkeysluice_a_SOURCES += \
 	policy/budget.c policy/classify.c policy/credential.c policy/credential_options.c \
-	policy/credential_text.c policy/decide.c policy/diff.c policy/example.c policy/file.c \
-	policy/glob.c policy/host.c policy/host_pattern.c policy/index.c policy/lint.c \
-	policy/load.c policy/load_keys.c policy/load_rule.c policy/load_use.c policy/match.c \
-	policy/models.c policy/path.c policy/policy.c policy/preset.c policy/program.c \
+	policy/credential_text.c policy/decide.c policy/diff.c policy/displace.c policy/example.c \
+	policy/file.c policy/glob.c policy/host.c policy/host_pattern.c policy/index.c \
+	policy/lint.c policy/load.c policy/load_keys.c policy/load_rule.c policy/load_use.c \
+	policy/match.c policy/models.c policy/path.c policy/policy.c policy/preset.c policy/program.c \
 	policy/reason.c policy/refusal.c policy/refusal_act.c policy/repositories.c \
 	policy/tests.c policy/trial.c policy/trust.c policy/url.c \
 	policy/content/content.c policy/content/git.c policy/content/graphql_document.c \

@@ -32,6 +32,23 @@ const struct yaml_node *preset_parse(const struct preset *preset, struct arena *
     return root;
 }
 
+const struct preset *preset_for_host(const struct host *host)
+{
+    const struct preset *found = NULL;
+    struct arena arena = {0};
+
+    for (size_t i = 0; !found && i < COUNT_OF(presets); i++) {
+        const struct yaml_node *hosts =
+            yaml_get(yaml_get(preset_parse(&presets[i], &arena), "credential"), "hosts");
+
+        for (size_t k = 0; k < yaml_count(hosts); k++)
+            if (strcmp(yaml_item(hosts, k)->text, host->text) == 0)
+                found = &presets[i];
+    }
+    arena_free(&arena);
+    return found;
+}
+
 const char *const *preset_key_variables(void)
 {
     return key_variables;

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/yaml.h"
+#include "policy/host.h"
 
 struct preset {
     const char *name;
@@ -15,6 +16,9 @@ const struct preset *preset_find(const char *name); /* or NULL */
 
 /* The tree lives in `arena`. Cannot fail: a unit test loads every preset. */
 const struct yaml_node *preset_parse(const struct preset *preset, struct arena *arena);
+
+/* The first preset whose key is for exactly this host, or NULL. It parses them all. */
+const struct preset *preset_for_host(const struct host *host);
 
 /* Every variable that holds some preset's key, which `run` keeps out of the sandbox. Ends with
  * NULL, and costs no parsing. */

@@ -155,7 +155,8 @@ const char *policy_hint(const struct request *request, const struct decision *de
     enum reason reason = decision->unlisted ? reason_unasked(request) : decision->reason;
 
     if (decision->act) {
-        if (reason == REASON_REQUEST_NOT_ALLOWED)
+        if (reason == REASON_REQUEST_NOT_ALLOWED ||
+            (reason == REASON_CREDENTIAL_NOT_ALLOWED && request->shown_count))
             hint_act(&line, request, decision);
     } else if (reason == REASON_HOST_NOT_ALLOWED && !request->shown_count &&
                !method_echoes(request->method)) {
@@ -204,6 +205,14 @@ static void put_program(struct line *line, const struct request *request)
     put_escaped(line, span_take(request->program, SHOWN_PATH_MAX));
 }
 
+void put_displacement(struct line *line, const struct credential *credential)
+{
+    put(line,
+        " Rules that name %s replace what `use` allows on this host, so they must list all that "
+        "is needed there.",
+        credential->name);
+}
+
 static void detail_not_allowed(struct line *line, const struct request *request,
                                const struct decision *decision)
 {
@@ -217,10 +226,7 @@ static void detail_not_allowed(struct line *line, const struct request *request,
         put(line, " It also carries the placeholder of %s, which is not for this host.",
             request->shown[0]->name);
     else if (request->shown_count)
-        put(line,
-            " Rules that name %s replace what `use` allows on this host, so they must list "
-            "all that is needed there.",
-            request->shown[0]->name);
+        put_displacement(line, request->shown[0]);
 }
 
 static void detail_address(struct line *line, const struct request *request,
@@ -253,6 +259,11 @@ static void detail_credential(struct line *line, const struct request *request,
     } else if (decision->reason == REASON_CREDENTIAL_NEEDS_TLS) {
         put(line, "Credential %s is only sent over TLS. Use https://%s.", about->name,
             request->host->text);
+    } else if (decision->reason == REASON_CREDENTIAL_UNAVAILABLE) {
+        put(line,
+            "Credential %s has no value to send. Outside the sandbox, see keysluice's warning "
+            "and `keysluice secret list`.",
+            about->name);
     } else {
         put(line, "Credential %s may not be sent with ", about->name);
         put_subject(line, request);
@@ -269,7 +280,7 @@ const char *policy_detail(const struct request *request, const struct decision *
 
     if (decision->detail) {
         put(&line, "%s", decision->detail);
-    } else if (decision->act) {
+    } else if (decision->act && reason != REASON_CREDENTIAL_NOT_ALLOWED) {
         detail_act(&line, request, decision);
     } else if (decision->overworked) {
         put(&line, "The request has too many refs, calls or arguments to judge. Split it.");

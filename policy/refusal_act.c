@@ -167,4 +167,10 @@ void detail_act(struct line *line, const struct request *request, const struct d
         put(line, ", which the `%s` rules cannot judge: %.*s", dialect_name(decision->dialect),
             SPAN_ARG(decision->act->name));
     put(line, ".");
+    if (decision->reason != REASON_REQUEST_NOT_ALLOWED)
+        return;
+    if (decision->act->kind == ACT_PUSH)
+        put(line, " A rule allows every branch unless its `push` has `refs`.");
+    if (decision->displaces)
+        put_displacement(line, decision->about);
 }

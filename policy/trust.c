@@ -98,7 +98,8 @@ static bool refuse(const struct record *record, struct error *err)
 {
     return fail(err,
                 "%s %s, and a repository or a sandbox could have written it; read it, then "
-                "run `keysluice trust` in its directory (or pass --policy none)",
+                "run `keysluice trust` in its directory (or pass --policy " POLICY_FILE_NAME
+                ", or --policy none)",
                 record->policy_path, news(record));
 }
 

@@ -18,6 +18,7 @@ struct line {
 PRINTF_LIKE(2, 3) void put(struct line *line, const char *format, ...);
 void put_path(struct line *line, struct span path);
 void put_subject(struct line *line, const struct request *request);
+void put_displacement(struct line *line, const struct credential *credential);
 void open_map(struct line *line, const struct request *request);
 bool can_carry(const struct credential *credential, const struct request *request);
 

@@ -140,7 +140,10 @@ def test_credential_that_cannot_be_had_stops_only_itself(home, origin, serve):
         "lost": {"hosts": "lost.example.test", "from": {"file": "missing.key"}}})
     daemon = serve(use=["billing", "lost"], env={"BILLING_SOURCE": KEY})
 
-    assert_refusal(daemon.client().get("https://lost.example.test/"), "credential-unavailable")
+    refused = daemon.client().get("https://lost.example.test/")
+
+    assert_refusal(refused, "credential-unavailable")
+    assert "Credential lost has no value to send" in refused.body
     assert origin.requests == []
     daemon.client().get(API)
     assert origin.last.headers["authorization"] == f"Bearer {KEY}"

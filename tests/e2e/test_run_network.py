@@ -296,6 +296,21 @@ def test_preset_without_its_key_says_how_to_give_one(home, listen, authority, sa
     assert box.run("curl", "-sS", "https://github.com/acme/old", env={"GH_TOKEN": KEY}).stderr == ""
 
 
+def test_summary_names_the_preset_of_a_denied_host(sandbox):
+    summary = sandbox().sh("curl -s https://api.anthropic.com/ https://a.example.test/").stderr
+
+    assert re.findall(r"--use (.*)", summary) == ["anthropic"]
+
+
+def test_summary_offers_no_rule_that_is_wider_than_the_presets(sandbox):
+    script = 'curl -s -d "" --oauth2-bearer "$HF_TOKEN" https://huggingface.co/api/repos/create'
+
+    summary = sandbox(use="huggingface").sh(script, env={"HF_TOKEN": KEY}).stderr
+
+    assert "git-upload-pack" in summary and "GET" not in summary  # which has exceptions
+    assert "rules like those of `keysluice policy presets huggingface`" in summary
+
+
 def test_long_summary_is_cut_short(sandbox):
     summary = sandbox(name="ci").run("curl", "-s", "http://h[1-30].example.test/").stderr
 

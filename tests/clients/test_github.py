@@ -1,0 +1,77 @@
+"""An agent's whole errand, with git and gh: clone, push a branch, open a pull request."""
+
+import re
+import shlex
+
+import pytest
+from support import KEY, Reply
+from support.origin import ORIGIN_IP
+
+from .forge import AUTHOR, Forge
+
+REPOSITORY = {"id": "R1", "name": "app", "owner": {"login": "acme"}, "viewerPermission": "WRITE",
+              "defaultBranchRef": {"name": "main"}, "pullRequests": {"nodes": []}}
+OPENED = "https://github.com/acme/app/pull/1"
+PUSH = """rm -rf app; git clone -q https://github.com/acme/app.git; cd app
+          git checkout -qb agent/a; git commit -q --allow-empty -m One; git push -qf origin HEAD"""
+OPEN = "gh pr create -R acme/app -H agent/a -t Title -b Body"
+
+
+def graphql(request):
+    if request.headers.get("authorization") != f"token {KEY}":
+        return Reply({"message": "Bad credentials"}, 401)
+    if "createPullRequest" in request.json["query"]:
+        return {"data": {"createPullRequest": {"pullRequest": {"id": "P1", "url": OPENED}}}}
+    return {"data": {"viewer": {"login": "ada"}, "repository": REPOSITORY, "repo_000": REPOSITORY}}
+
+
+@pytest.fixture
+def github(origin, home, tmp_path):
+    home.configure(upstream={"resolve": {"github.com": ORIGIN_IP, "api.github.com": ORIGIN_IP}})
+    home.secret("github", KEY)
+    forge = Forge(origin, tmp_path)
+    forge.create("acme/app.git", {"README": "hello\n"})
+    forge.create("acme/lib.git", {"README": "library\n"})
+    origin.on("/graphql", graphql)
+    origin.on("/user", {"login": "ada"})
+    return forge
+
+
+def offered(summary):
+    return [shlex.split(words)[0] for words in re.findall(r"--allow (.*)", summary)]
+
+
+def test_following_the_summary_adds_to_the_preset(github, sandbox, home):
+    refused = sandbox(use="github", suggest="new.yaml").sh(f"{PUSH}; {OPEN}", env=AUTHOR, status=1)
+    assert refused.stderr.count("Rules that name github replace what `use` allows") == 2
+    assert "allows every branch unless its `push` has `refs`" in refused.stderr
+
+    errand = f"""set -e; {PUSH}; {OPEN}; gh api user -q .login
+                 rm -rf lib; git clone -q https://github.com/acme/lib.git; cat lib/README"""
+    for box in (sandbox(use="github", allow=offered(refused.stderr)),
+                sandbox("--policy", "new.yaml", use="github")):
+        result = box.sh(errand, env=AUTHOR)
+        assert result.stdout.split() == [OPENED, "ada", "library"]
+        assert "denied" not in result.stderr
+
+
+def test_rules_that_forget_the_credential_are_told_so(github, sandbox, home):
+    policy = {"use": "github", "allow": [
+        {"host": "github.com", "git": {"push": "acme/app"}},
+        {"host": "api.github.com", "paths": "/graphql", "graphql": {"operations": "mutation"}}]}
+    home.write("p.yaml", policy)
+
+    assert home.run("policy", "check", "p.yaml").stdout.count("add `credential: github`") == 2
+    assert "add `credential: github`" in sandbox(policy=policy).sh(PUSH, env=AUTHOR,
+                                                                   status=128).stderr
+    refused = sandbox(policy=policy).sh(OPEN, status=1).stderr
+    assert "no matching rule names it" in refused
+    assert sandbox(policy=policy, allow=offered(refused)).sh(OPEN).stdout == OPENED + "\n"
+
+
+def test_gh_works_with_its_own_login_hidden(github, sandbox, home):
+    home.write(home.root / ".config/gh/hosts.yml", f"github.com:\n  oauth_token: {KEY}\n")
+
+    result = sandbox(use="github").sh("cat ~/.config/gh/hosts.yml; gh api user -q .login")
+
+    assert result.stdout == "ada\n"
