@@ -42,6 +42,8 @@ static void write_policy(struct buffer *out)
         "# Files that the command should not see.\n"
         "hide:\n"
         "  # - ~/.aws\n"
+        "  # - ~/.config/gh\n"
+        "  # - ~/.git-credentials\n"
         "  # - ~/.ssh\n"
         "\n"
         "tests:\n"

@@ -122,10 +122,26 @@ static void add_variables(const struct run_inputs *inputs, const struct private_
     environment_plan(&environment, plan);
 }
 
-static void warn_of_real_keys(const struct args *args, const struct private_things *private)
+static bool hides(const struct plan *plan, const char *path)
+{
+    struct plan_item item;
+
+    for (size_t at = 0; plan_next(plan, PLAN_HIDE, &at, &item);)
+        if (path_is_within(path, item.text))
+            return true;
+    return false;
+}
+
+static void warn_of_real_keys(const struct args *args, const struct private_things *private,
+                              const struct plan *plan)
 {
     struct words kept = args_values(args, "keep-env");
 
+    for (const char **path = private->settings; *path; path++)
+        if (!hides(plan, *path))
+            say_warning(
+                "%s holds a real key, which the command can read; take it out, or --hide the file",
+                *path);
     for (size_t i = 0; i < kept.count; i++)
         if (private_things_revealed_by(private, span_of(getenv(kept.items[i]))))
             say_warning("--keep-env %s gives the command a real key", kept.items[i]);
@@ -145,7 +161,7 @@ bool run_plan(const struct run_inputs *inputs, struct plan *plan, struct error *
     if (ok) {
         add_ports(inputs, plan);
         add_variables(inputs, &private, &arena, plan);
-        warn_of_real_keys(inputs->args, &private);
+        warn_of_real_keys(inputs->args, &private, plan);
     }
     arena_free(&arena);
     return ok;

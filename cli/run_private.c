@@ -1,5 +1,6 @@
 #include "cli/run_private.h"
 
+#include "base/file.h"
 #include "keeper/sinks.h"
 #include "policy/preset.h"
 #include "vault/aws_key.h"
@@ -7,16 +8,36 @@
 #include "vault/value.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 enum {
     /* A shorter value turns up in other text by chance. */
     SHORTEST_FINDABLE_SECRET = 8,
+    MAX_CLIENT_FILE = 1 << 20,
+};
+
+/* Where common clients save a key, from the user's home. */
+static const struct {
+    const char *path;
+    bool has_settings;
+} client_files[] = {
+    {".aws/credentials", false},
+    {".cache/huggingface/stored_tokens", false},
+    {".cache/huggingface/token", false},
+    {".cargo/credentials.toml", false},
+    {".config/gh/hosts.yml", false},
+    {".config/git/credentials", false},
+    {".git-credentials", false},
+    {".gitconfig", true},
+    {".netrc", false},
+    {".npmrc", true},
+    {".pypirc", true},
 };
 
 struct collector {
     struct arena *arena;
     struct private_things things;
-    size_t path_count, variable_count, program_count, login_count;
+    size_t path_count, variable_count, program_count, login_count, setting_count;
 };
 
 /* NULL is added too: it ends the list. */
@@ -126,6 +147,36 @@ static void add_sink(struct collector *collector, const struct sink_spec *sink)
     secret_free(token);
 }
 
+static bool file_reveals(const struct private_things *things, const char *path)
+{
+    struct buffer text = {.limit = MAX_CLIENT_FILE};
+    struct stat status;
+    bool reveals = stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+                   file_read(path, &text, &(struct error){0}) &&
+                   private_things_revealed_by(things, buffer_span(&text));
+
+    buffer_free(&text);
+    return reveals;
+}
+
+/* Once every secret is known. */
+static void add_client_files(struct collector *collector)
+{
+    struct private_things *things = &collector->things;
+    const char *home = getenv("HOME");
+
+    for (size_t i = 0; home && things->secret_count && i < COUNT_OF(client_files); i++) {
+        const char *path = arena_format(collector->arena, "%s/%s", home, client_files[i].path);
+
+        if (!file_reveals(things, path))
+            continue;
+        if (client_files[i].has_settings)
+            add_word(collector->arena, &things->settings, &collector->setting_count, path);
+        else
+            add_word(collector->arena, &things->logins, &collector->login_count, path);
+    }
+}
+
 struct private_things private_things_collect(struct context *context, struct arena *arena)
 {
     const struct config *config = context->config;
@@ -149,10 +200,12 @@ struct private_things private_things_collect(struct context *context, struct are
         add_variable(&collector, *variable);
         add_secret(&collector, span_trim(span_of(getenv(*variable))));
     }
+    add_client_files(&collector);
     add_variable(&collector, NULL);
     add_word(arena, &collector.things.paths, &collector.path_count, NULL);
     add_word(arena, &collector.things.programs, &collector.program_count, NULL);
     add_word(arena, &collector.things.logins, &collector.login_count, NULL);
+    add_word(arena, &collector.things.settings, &collector.setting_count, NULL);
     return collector.things;
 }
 

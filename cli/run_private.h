@@ -6,7 +6,8 @@
 /* Lists end with NULL, and all of it lives in `arena`. */
 struct private_things {
     const char **paths;     /* the home, the vault and its key, the log, `from: file` sources */
-    const char **logins;    /* the files of imported logins, whose directories clients need */
+    const char **logins;    /* clients' files that hold a key, and whose directories they need */
+    const char **settings;  /* those that hold other settings too, and so cannot be hidden */
     const char **variables; /* each credential's `env` and `from: env`, and each preset's */
     const char **programs;  /* of `from: command`, which it must not change */
     struct span *secrets;   /* every value that can be had: use private_things_revealed_by */

@@ -87,6 +87,19 @@ def test_hidden_paths_appear_empty(sandbox, home):
     assert box.sh("ls -A ~/.aws; cat .env dotfiles/env shown").stdout == "shown\n"
 
 
+def test_clients_files_that_hold_a_known_key_are_hidden_or_warned_of(sandbox, home):
+    home.write(home.root / ".git-credentials", f"https://ada:{KEY}@git.example.test\n")
+    home.write(home.root / ".netrc", "machine other password unknown\n")
+    home.write(home.root / ".npmrc", f"_authToken={KEY}\n")
+    os.mkfifo(home.root / ".pypirc")
+
+    result = sandbox().sh("cat ~/.git-credentials ~/.netrc")
+
+    assert result.stdout == "machine other password unknown\n"
+    assert f"{home.root}/.npmrc holds a real key" in result.stderr and KEY not in result.stderr
+    assert sandbox(hide="~/.npmrc").sh("cat ~/.npmrc >&2").stderr == ""
+
+
 def test_deeper_path_decides_between_hidden_and_exposed(sandbox, home):
     home.write(home.root / ".ssh/id", "private\n")
     home.write(home.root / ".ssh/known_hosts", "hosts\n")
