@@ -241,7 +241,8 @@ const struct finding *check_end(struct check *check)
 
         if (expected->mark.sequence >= check->next && expected->mark.sequence >= check->first_kept)
             check_report(check, FINDING_CUT, check->next,
-                         "it is cut at record %" PRIu64 ", but %s names record %" PRIu64,
+                         "it is cut at record %" PRIu64
+                         ": all from there on is missing, though %s names record %" PRIu64,
                          check->next, expected->witness, expected->mark.sequence);
     }
     if (check->torn && check->closed)

@@ -7,9 +7,9 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/run_plan.h"
+#include "keeper/admin_client.h"
 #include "keeper/attach_socket.h"
 #include "keeper/home.h"
-#include "keeper/unix_socket.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -111,20 +111,8 @@ static bool call_daemon(struct errand *errand, const struct args *args, struct e
 {
     char *home = daemon_home(args, err);
 
-    if (!home)
-        return false;
-
-    char *path = path_join(home, HOME_ATTACH_SOCKET);
-
-    errand->daemon = unix_socket_connect(path);
-    if (errand->daemon < 0 && (errno == ENOENT || errno == ECONNREFUSED))
-        error_set(err, ERROR_FAILURE,
-                  "no daemon is running for the home %s; start `keysluice serve`, or set "
-                  "KEYSLUICE_HOME",
-                  home);
-    else if (errand->daemon < 0)
-        error_set_errno(err, "cannot reach the daemon at %s", path);
-    free(path);
+    if (home)
+        errand->daemon = admin_connect_daemon(home, HOME_ATTACH_SOCKET, err);
     free(home);
     return errand->daemon >= 0;
 }
@@ -254,8 +242,10 @@ static void detach_all(struct errand *errand, struct error *err)
         detached++;
     }
     if (outcome == ATTACH_NOTHING_TO_DO && !detached)
-        error_set(err, ERROR_FAILURE, "%s is attached to %s; see `keysluice sandbox list`",
-                  chosen ? "no such namespace" : "no namespace", errand->request.sandbox);
+        error_set(err, ERROR_FAILURE,
+                  "%s is attached to %s; `keysluice audit --sandbox %s` shows which were",
+                  chosen ? "no such namespace" : "no namespace", errand->request.sandbox,
+                  errand->request.sandbox);
 }
 
 static int detach(const struct args *args, struct error *err)

@@ -105,7 +105,8 @@ static int add(const struct args *args, struct error *err)
     const char *name = args->operands.items[0];
 
     if (answer && !print_if_json(args, answer))
-        say("the sandbox %s is set; `keysluice env %s` prints what it needs", name, name);
+        say("the sandbox %s is set; `keysluice env %s [--via gateway]` prints what it needs", name,
+            name);
     json_decref(answer);
     json_decref(body);
     return 0;

@@ -88,6 +88,19 @@ static void write_csv(const struct column *columns, const json_t *rows, struct b
 
 /* ---- The command ---- */
 
+static void warn_of_unpriced(const json_t *uses)
+{
+    int64_t count = 0;
+
+    for (size_t i = 0; i < json_array_size(uses); i++)
+        count = quantity_add(count, json_integer_value(json_object_get(json_array_get(uses, i),
+                                                                       "unpriced_requests")));
+    if (count)
+        say_warning("the dollars leave out calls that had no price when they were made (%lld); "
+                    "--json says in which rows",
+                    (long long)count);
+}
+
 static void print_summary(const struct args *args, const struct summary *summary)
 {
     bool only_budgets = args_has(args, "budgets");
@@ -111,6 +124,8 @@ static void print_summary(const struct args *args, const struct summary *summary
         if (!only_budgets)
             print_table(budget_columns, budgets);
     }
+    if (!only_budgets && !args_has(args, "json"))
+        warn_of_unpriced(uses);
     json_decref(uses);
     json_decref(budgets);
 }

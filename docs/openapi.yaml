@@ -81,6 +81,7 @@ paths:
                     model: {type: [string, "null"]}
                     requests: {type: integer}
                     unknown_requests: {type: integer, description: Those with unknown usage; absent if none}
+                    unpriced_requests: {type: integer, description: Those that a sum in usd leaves out; absent if none}
                     input_tokens: {type: [integer, "null"], description: Cached ones included}
                     cached_tokens: {type: [integer, "null"]}
                     output_tokens: {type: [integer, "null"], description: Reasoning included}

@@ -15,6 +15,8 @@
 enum {
     READ_SIZE = 16 << 10,
     CALL_TIMEOUT_MS = 60000,
+    START_WAIT_MS = 2000,
+    START_LOOK_EVERY_MS = 10,
 };
 
 /* If this fails the keeper has gone or is stuck, and admin_hear says so. */
@@ -32,13 +34,8 @@ static void send_all(int fd, struct span bytes)
 }
 
 /* HTTP/1.0, so that the answer simply ends with the connection. */
-int admin_ask(const char *socket_path, const char *method, const char *target, const json_t *body)
+static void send_call(int fd, const char *method, const char *target, const json_t *body)
 {
-    int fd = unix_socket_connect(socket_path);
-
-    if (fd < 0)
-        return -1;
-
     char *text = body ? must(json_dumps(body, JSON_COMPACT)) : xstrdup("");
     char *request = xformat("%s %s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n%s", method, target,
                             strlen(text), text);
@@ -46,6 +43,14 @@ int admin_ask(const char *socket_path, const char *method, const char *target, c
     send_all(fd, span_of(request));
     free(request);
     free(text);
+}
+
+int admin_ask(const char *socket_path, const char *method, const char *target, const json_t *body)
+{
+    int fd = unix_socket_connect(socket_path);
+
+    if (fd >= 0)
+        send_call(fd, method, target, body);
     return fd;
 }
 
@@ -99,16 +104,37 @@ json_t *admin_hear(int fd, int64_t deadline_ms, struct error *err)
     return document;
 }
 
+int admin_connect_daemon(const char *home, const char *name, struct error *err)
+{
+    int64_t deadline_ms = clock_steady_ms() + START_WAIT_MS;
+    char *path = path_join(home, name);
+    int fd;
+
+    while ((fd = unix_socket_connect(path)) < 0) {
+        if (errno != ENOENT && errno != ECONNREFUSED) {
+            error_set_errno(err, "cannot reach the daemon at %s", path);
+            break;
+        }
+        if (clock_steady_ms() >= deadline_ms) {
+            error_set(err, ERROR_FAILURE,
+                      "no daemon is running for the home %s; start `keysluice serve`, or set "
+                      "KEYSLUICE_HOME",
+                      home);
+            break;
+        }
+        poll(NULL, 0, START_LOOK_EVERY_MS);
+    }
+    free(path);
+    return fd;
+}
+
 json_t *admin_call_daemon(const char *home, const char *method, const char *target,
                           const json_t *body, struct error *err)
 {
-    char *path = path_join(home, HOME_ADMIN_SOCKET);
-    int fd = admin_ask(path, method, target, body);
+    int fd = admin_connect_daemon(home, HOME_ADMIN_SOCKET, err);
 
-    if (fd < 0 && (errno == ENOENT || errno == ECONNREFUSED))
-        error_set(err, ERROR_FAILURE, "no daemon is running for %s; start `keysluice serve`", home);
-    else if (fd < 0)
-        error_set_errno(err, "cannot reach the daemon of %s", home);
-    free(path);
-    return fd < 0 ? NULL : admin_hear(fd, clock_steady_ms() + CALL_TIMEOUT_MS, err);
+    if (fd < 0)
+        return NULL;
+    send_call(fd, method, target, body);
+    return admin_hear(fd, clock_steady_ms() + CALL_TIMEOUT_MS, err);
 }

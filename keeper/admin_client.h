@@ -7,6 +7,10 @@
 #include <jansson.h>
 #include <stdint.h>
 
+/* Connects to the socket `name` in `home`, or is -1. It gives a daemon that was only just started,
+ * as by `keysluice serve &`, two seconds to open it. */
+int admin_connect_daemon(const char *home, const char *name, struct error *err);
+
 /* One whole call to the daemon of `home`: admin_ask, then admin_hear. */
 json_t *admin_call_daemon(const char *home, const char *method, const char *target,
                           const json_t *body, struct error *err);

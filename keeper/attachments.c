@@ -316,8 +316,13 @@ void attachments_free(struct attachments *all)
 {
     if (!all)
         return;
-    for (struct link *link; (link = list_shift(&all->list));)
-        close(release(CONTAINER_OF(link, struct attachment, link)));
+    for (struct link *link; (link = list_shift(&all->list));) {
+        struct attachment *attachment = CONTAINER_OF(link, struct attachment, link);
+
+        if (attachment->witness.directory >= 0) /* that of a `run` has no records */
+            record(attachment, AUDIT_DETACH, "as the daemon stopped");
+        close(release(attachment));
+    }
     event_free(all->timer);
     table_free(&all->by_inode);
     free(all);

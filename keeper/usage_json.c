@@ -16,6 +16,7 @@ static json_t *use_json(const struct use *use)
 {
     const int64_t *tally = use->tally;
     bool known = tally[TALLY_REQUESTS] > tally[TALLY_UNKNOWN];
+    int64_t unpriced = tally[TALLY_REQUESTS] - tally[TALLY_UNKNOWN] - tally[TALLY_PRICED];
     json_t *row = must(json_pack("{so so sI so so so so}", "sandbox", admin_text(use->sandbox),
                                  "model", use->model.len ? admin_text(use->model) : json_null(),
                                  "requests", (json_int_t)tally[TALLY_REQUESTS], "input_tokens",
@@ -26,6 +27,8 @@ static json_t *use_json(const struct use *use)
 
     if (tally[TALLY_UNKNOWN])
         json_object_set_new(row, "unknown_requests", json_integer(tally[TALLY_UNKNOWN]));
+    if (tally[TALLY_PRICED] && unpriced > 0)
+        json_object_set_new(row, "unpriced_requests", json_integer(unpriced));
     return row;
 }
 

@@ -156,6 +156,8 @@ def test_no_daemon_means_no_network_until_attached_again(attached, daemon, serve
     wait_for(lambda: not Path(f"/proc/{worker}/fd/0").exists(), "the worker's end")
 
     assert_no_network(client.guest)
+    if ending == signal.SIGTERM:
+        assert client.guest.name + ", as the daemon stopped" in last_event(home, "detach")
     assert "no daemon is running" in home.run("attach", "reader", "--pid", client.guest.pid,
                                               status=1).stderr
     serve()

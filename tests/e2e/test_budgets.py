@@ -144,6 +144,19 @@ def test_unknown_usage_costs_the_reservation_and_an_error_nothing(ledger, home, 
         "input_tokens": None, "cached_tokens": None, "output_tokens": None, "usd": None}]
 
 
+def test_sum_that_leaves_out_unpriced_calls_says_so(ledger, home, serve):
+    home.write("prices.json", {"other": PRICES["small"]})
+    client = serve(policy=policy()).client()
+    assert [outcome(ask(client)) for _ in range(2)] == ["ok", "ok"]
+    home.write("prices.json", PRICES)
+    home.run("reload")
+    assert outcome(ask(client)) == "ok"
+    wait_for(lambda: usage(home)[0]["requests"] == 3)
+
+    assert (usage(home)[0]["usd"], usage(home)[0]["unpriced_requests"]) == (USD, 2)
+    assert "had no price when they were made (2)" in home.run("usage").stderr
+
+
 def test_what_cannot_be_counted_is_refused_only_under_a_budget(ledger, home, serve, origin):
     daemon = serve(policy=policy(usd=5))
     home.run("sandbox", "add", "free", "--use", "models")

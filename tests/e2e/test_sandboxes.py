@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support import KEY, Home, Refused, assert_refusal, wait_for
+from support import KEY, TIMEOUT, Home, Refused, assert_refusal, wait_for
 from support.admin import Admin
 from support.product import Daemon
 
@@ -451,3 +451,13 @@ def test_key_in_the_shell_of_add_is_not_asked_for_again(home, serve):
                     env={"ANTHROPIC_API_KEY": "only-in-this-shell"}).stderr
 
     assert "`keysluice secret set anthropic`, or start `run` or `serve` with" in said
+
+
+def test_command_waits_for_a_daemon_that_is_starting(home):
+    adding = home.spawn("sandbox", "add", "early", "--allow", "a.example.test")
+    wait_for(lambda: "poll" in Path(f"/proc/{adding.pid}/wchan").read_text(), "its first try")
+
+    home.spawn("serve")
+
+    assert adding.wait(TIMEOUT) == 0
+    assert "early" in home.run("sandbox", "list").stdout
