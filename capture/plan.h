@@ -10,6 +10,8 @@ enum plan_kind {
     PLAN_EXPOSE,     /* a path that stays, whatever is private or hidden around it */
     PLAN_HIDE,       /* a path that appears empty, if it exists */
     PLAN_HIDE_STATE, /* the same, and nothing inside it may be exposed */
+    PLAN_CLIENT_KEY, /* a client's file with a real key: hidden unless exposed, and warned of */
+    PLAN_CLIENT_SETTINGS, /* the same, but the command needs the rest of it, so only warned of */
     PLAN_READ_ONLY,
     PLAN_FILE, /* one line, then the path at which the sandbox has a writable file of that line */
     PLAN_TRUST_DIRECTORY, /* shown read-only at PLAN_TRUST_MOUNT */

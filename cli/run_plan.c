@@ -50,6 +50,10 @@ static bool add_files(const struct run_inputs *inputs, const struct private_thin
             plan_add(plan, PLAN_HIDE_STATE, *path);
     for (const char **login = private->logins; *login; login++)
         plan_add(plan, PLAN_HIDE, *login);
+    for (const char **file = private->key_files; *file; file++)
+        plan_add(plan, PLAN_CLIENT_KEY, *file);
+    for (const char **file = private->settings; *file; file++)
+        plan_add(plan, PLAN_CLIENT_SETTINGS, *file);
     for (const char **program = private->programs; *program; program++)
         plan_add(plan, PLAN_READ_ONLY, *program);
     plan_add(plan, PLAN_READ_ONLY, inputs->context->config->ca_path);
@@ -122,26 +126,10 @@ static void add_variables(const struct run_inputs *inputs, const struct private_
     environment_plan(&environment, plan);
 }
 
-static bool hides(const struct plan *plan, const char *path)
-{
-    struct plan_item item;
-
-    for (size_t at = 0; plan_next(plan, PLAN_HIDE, &at, &item);)
-        if (path_is_within(path, item.text))
-            return true;
-    return false;
-}
-
-static void warn_of_real_keys(const struct args *args, const struct private_things *private,
-                              const struct plan *plan)
+static void warn_of_real_keys(const struct args *args, const struct private_things *private)
 {
     struct words kept = args_values(args, "keep-env");
 
-    for (const char **path = private->settings; *path; path++)
-        if (!hides(plan, *path))
-            say_warning(
-                "%s holds a real key, which the command can read; take it out, or --hide the file",
-                *path);
     for (size_t i = 0; i < kept.count; i++)
         if (private_things_revealed_by(private, span_of(getenv(kept.items[i]))))
             say_warning("--keep-env %s gives the command a real key", kept.items[i]);
@@ -161,7 +149,7 @@ bool run_plan(const struct run_inputs *inputs, struct plan *plan, struct error *
     if (ok) {
         add_ports(inputs, plan);
         add_variables(inputs, &private, &arena, plan);
-        warn_of_real_keys(inputs->args, &private, plan);
+        warn_of_real_keys(inputs->args, &private);
     }
     arena_free(&arena);
     return ok;

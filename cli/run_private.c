@@ -37,7 +37,7 @@ static const struct {
 struct collector {
     struct arena *arena;
     struct private_things things;
-    size_t path_count, variable_count, program_count, login_count, setting_count;
+    size_t path_count, variable_count, program_count, login_count, key_file_count, setting_count;
 };
 
 /* NULL is added too: it ends the list. */
@@ -173,7 +173,7 @@ static void add_client_files(struct collector *collector)
         if (client_files[i].has_settings)
             add_word(collector->arena, &things->settings, &collector->setting_count, path);
         else
-            add_word(collector->arena, &things->logins, &collector->login_count, path);
+            add_word(collector->arena, &things->key_files, &collector->key_file_count, path);
     }
 }
 
@@ -205,6 +205,7 @@ struct private_things private_things_collect(struct context *context, struct are
     add_word(arena, &collector.things.paths, &collector.path_count, NULL);
     add_word(arena, &collector.things.programs, &collector.program_count, NULL);
     add_word(arena, &collector.things.logins, &collector.login_count, NULL);
+    add_word(arena, &collector.things.key_files, &collector.key_file_count, NULL);
     add_word(arena, &collector.things.settings, &collector.setting_count, NULL);
     return collector.things;
 }

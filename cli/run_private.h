@@ -7,6 +7,7 @@
 struct private_things {
     const char **paths;     /* the home, the vault and its key, the log, `from: file` sources */
     const char **logins;    /* clients' files that hold a key, and whose directories they need */
+    const char **key_files; /* other clients' files in which a known key was found */
     const char **settings;  /* those that hold other settings too, and so cannot be hidden */
     const char **variables; /* each credential's `env` and `from: env`, and each preset's */
     const char **programs;  /* of `from: command`, which it must not change */

@@ -96,8 +96,31 @@ def test_clients_files_that_hold_a_known_key_are_hidden_or_warned_of(sandbox, ho
     result = sandbox().sh("cat ~/.git-credentials ~/.netrc")
 
     assert result.stdout == "machine other password unknown\n"
-    assert f"{home.root}/.npmrc holds a real key" in result.stderr and KEY not in result.stderr
-    assert sandbox(hide="~/.npmrc").sh("cat ~/.npmrc >&2").stderr == ""
+    assert ".git-credentials holds a real key, so it is hidden, but" in result.stderr
+    assert ".npmrc holds a real key, which the command can read" in result.stderr
+    assert KEY not in result.stderr and ".netrc" not in result.stderr
+    hidden = sandbox(hide=["~/.npmrc", "~/.git-credentials"])
+    assert hidden.sh("cat ~/.npmrc ~/.git-credentials >&2").stderr == ""
+
+
+def test_login_file_can_be_exposed(sandbox, home):
+    home.write(home.root / ".netrc", f"machine a password {KEY}\n")
+
+    result = sandbox(expose="~/.netrc").sh("cat ~/.netrc")
+
+    assert KEY in result.stdout
+    assert "which the command can read; take it out, or do not expose" in result.stderr
+
+
+def test_no_warning_for_a_key_that_is_out_of_sight(sandbox, home, in_tmp):
+    for directory in in_tmp, home.root / "real":
+        home.write(directory / ".npmrc", f"_authToken={KEY}\n")
+    (home.root / "link").symlink_to("real")
+    script = "cat ~/.npmrc 2>/dev/null; true"
+
+    for box, place in (sandbox(), in_tmp), (sandbox(hide="~/../real"), f"{home.root}/link/"):
+        result = box.sh(script, env={"HOME": str(place)})
+        assert (result.stdout, result.stderr) == ("", "")
 
 
 def test_deeper_path_decides_between_hidden_and_exposed(sandbox, home):
