@@ -87,10 +87,14 @@ static bool reread_policy(const struct run *run, struct arena *arena, struct pol
 static bool read_policy(void *context, bool reloading, struct arena *arena,
                         struct policy_source *source, struct error *err)
 {
-    const struct run *run = context;
+    struct run *run = context;
 
     *source = run->policy_flags.source;
-    return !reloading || reread_policy(run, arena, source, err);
+    if (reloading && !reread_policy(run, arena, source, err))
+        return false;
+    if (!span_eq(source->text, run->policy_flags.source.text))
+        denials_forget_policy(&run->denials);
+    return true;
 }
 
 static bool on_listener(void *context, enum capture_listener kind, int fd, struct error *err)

@@ -101,6 +101,13 @@ void denials_add(void *context, const struct entry_begin *begin, const struct en
     buffer_free(&key);
 }
 
+void denials_forget_policy(struct denials *denials)
+{
+    denials->policy = NULL;
+    for (size_t i = 0; i < denials->kind_count; i++)
+        denials->kinds[i]->displaced = (struct displaced){0};
+}
+
 void denials_free(struct denials *denials)
 {
     table_free(&denials->by_key);
@@ -114,12 +121,18 @@ static void write_displaced(const struct displaced *displaced, struct buffer *ou
     buffer_printf(out, "\n    that replaces `use: %s` on this host; to keep what it allows, add",
                   displaced->credential->name);
     for (size_t i = 0; i < displaced->count; i++) {
-        buffer_add_string(out, "\n      --allow ");
-        text_shell(out, span_of(displaced->rules[i]));
+        const struct restated *rule = &displaced->rules[i];
+
+        if (rule->deny) {
+            buffer_printf(out,
+                          "\n      in a policy file, both or neither of"
+                          "\n        allow: [%s]\n        deny: [%s]",
+                          rule->allow, rule->deny);
+        } else {
+            buffer_add_string(out, "\n      --allow ");
+            text_shell(out, span_of(rule->allow));
+        }
     }
-    if (displaced->incomplete)
-        buffer_printf(out, "\n      rules like those of `keysluice policy presets %s`",
-                      displaced->credential->name);
 }
 
 static void write_preset(const struct denial *denial, struct buffer *out)
@@ -129,7 +142,8 @@ static void write_preset(const struct denial *denial, struct buffer *out)
     const struct preset *preset = is_unlisted && is_web ? preset_for_host(&denial->host) : NULL;
 
     if (preset)
-        buffer_printf(out, "\n    or, to send your key: --use %s", preset->name);
+        buffer_printf(out, "\n    or, for what its preset allows, with your key: --use %s",
+                      preset->name);
 }
 
 static void summarise_one(const struct denial *denial, struct buffer *out)

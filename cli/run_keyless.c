@@ -33,8 +33,9 @@ void keyless_finish(const struct keyless *keyless)
                 "`keysluice secret set %s`",
                 credential->name, keyless->statuses[i], credential->env[0], credential->name);
         else
-            say("a request went without the key of %s, and got 401. To send the key, add "
-                "`credential: %s` to the rule that `keysluice audit --json` names",
+            say("a request went without the key of %s, and got 401. To send the key, let the "
+                "client bring none of its own, and add `credential: %s` to the rule that "
+                "`keysluice audit --json` names; that replaces `use` on its host",
                 credential->name, credential->name);
     }
 }

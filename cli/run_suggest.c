@@ -151,11 +151,16 @@ static void write_displaced(const struct denial *denial, struct buffer *out)
         return;
     buffer_printf(out, "  # Rules that name %s replace what `use` allows on %s. To keep it all:\n",
                   displaced->credential->name, denial->host.text);
-    for (size_t i = 0; i < displaced->count; i++)
-        buffer_printf(out, "  - %s\n", displaced->rules[i]);
-    if (displaced->incomplete)
-        buffer_printf(out, "  # Add rules like those of `keysluice policy presets %s`.\n",
-                      displaced->credential->name);
+    for (size_t i = 0; i < displaced->count; i++) {
+        const struct restated *rule = &displaced->rules[i];
+
+        /* A `deny` could override the suggestions above, so the choice is the reader's. */
+        if (rule->deny)
+            buffer_printf(out, "  # Add this one only together with `deny: [%s]`:\n  # - %s\n",
+                          rule->deny, rule->allow);
+        else
+            buffer_printf(out, "  - %s\n", rule->allow);
+    }
 }
 
 static void write_policy(const struct suggestions *all, const struct denials *denials,

@@ -6,11 +6,16 @@
 #include "base/arena.h"
 #include "policy/policy.h"
 
+/* One of the rules of `use`, written as a policy's own. */
+struct restated {
+    const char *allow;
+    const char *deny; /* the preset's exceptions, without which `allow` is wider; or NULL */
+};
+
 struct displaced {
     const struct credential *credential; /* NULL if nothing is lost */
-    const char **rules;                  /* what `use` allows there, written as a policy's own */
+    struct restated *rules;
     size_t count;
-    bool incomplete; /* only a preset can say the rest */
 };
 
 /* For a refusal's hint about `host`. The result borrows from `policy` and `arena`. */

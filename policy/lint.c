@@ -105,11 +105,19 @@ static bool takes_fetch_from(const struct rule *rule, const struct rule *other)
            (other->yields_to & credential_bit(rule->credential));
 }
 
+/* A preset only reads, and still adds its key to what both allow. */
+static bool goes_beyond(const struct terms *terms, const struct terms *preset)
+{
+    return terms->dialect == preset->dialect &&
+           (terms->push_count || (preset->operations &&
+                                  (!terms->operations || terms->operations & ~preset->operations)));
+}
+
 static bool lacks_key_of(const struct rule *rule, const struct rule *other)
 {
     return !rule->denies && rule->terms && !rule->credential && !rule->allows_foreign &&
            other->from_use && other->credential && other->terms &&
-           other->terms->dialect == rule->terms->dialect;
+           goes_beyond(rule->terms, other->terms);
 }
 
 static void compare(void *context, const struct rule *other, const struct host_pattern *host)
@@ -143,7 +151,9 @@ static void check_shadows(struct linter *linter)
              "this rule takes the place of %s on %s, and lets git fetch nothing; add `fetch`",
              linter->lost_fetch->name, linter->host->text);
     if (linter->keyed)
-        warn(linter, "this rule does not get the key of %s on %s; add `credential: %s`",
+        warn(linter,
+             "this rule does not get the key of %s on %s; add `credential: %s`, which "
+             "replaces the `use` there",
              linter->keyed->name, linter->host->text, linter->keyed->credential->name);
     if (linter->denier)
         warn(linter, "this rule allows nothing on %s: it is shadowed by the deny rule %s",

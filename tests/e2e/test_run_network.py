@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support import KEY, TIMEOUT, Server, Wire, kernel, wait_for
 from support.product import PYTHON
@@ -302,13 +303,44 @@ def test_summary_names_the_preset_of_a_denied_host(sandbox):
     assert re.findall(r"--use (.*)", summary) == ["anthropic"]
 
 
-def test_summary_offers_no_rule_that_is_wider_than_the_presets(sandbox):
-    script = 'curl -s -d "" --oauth2-bearer "$HF_TOKEN" https://huggingface.co/api/repos/create'
+CREATE = 'curl -s -d "" --oauth2-bearer "$HF_TOKEN" https://huggingface.co/api/repos/create'
 
-    summary = sandbox(use="huggingface").sh(script, env={"HF_TOKEN": KEY}).stderr
 
-    assert "git-upload-pack" in summary and "GET" not in summary  # which has exceptions
-    assert "rules like those of `keysluice policy presets huggingface`" in summary
+def test_summary_offers_no_rule_that_is_wider_than_the_presets(sandbox, home):
+    box = sandbox(use="huggingface", suggest="new.yaml")
+
+    summary = box.sh(CREATE, env={"HF_TOKEN": KEY}).stderr
+
+    flags = [yaml.safe_load(rule) for rule in re.findall(r"--allow '(.*)'", summary)]
+    pair = yaml.safe_load("\n".join(re.findall(r"(?m)^ +((?:allow|deny): .*)", summary)))
+    suggested = yaml.safe_load((home.work / "new.yaml").read_text())
+    for policy, reading in [({"allow": flags}, "deny"), (suggested, "deny"),
+                            ({**pair, "allow": flags + pair["allow"]}, "allow")]:
+        tests = [{"request": f"{method} https://huggingface.co{path}", "expect": expected}
+                 for method, path, expected in [
+                     ("POST", "/api/repos/create", "allow"),
+                     ("POST", "/a/b/git-upload-pack", "allow"),
+                     ("GET", "/api/models/a/b", reading),
+                     ("GET", "/api/models/a/b/xet-write-token/main", "deny"),
+                     ("GET", "/api/spaces/a/b/jwt", "deny")]]
+        home.write("p.yaml", {"use": "huggingface", **policy, "tests": tests})
+        assert "5 of 5 tests passed" in home.run("policy", "check", "p.yaml").stdout
+
+
+@pytest.mark.parametrize("reloaded, is_offered", [("use: huggingface", True), ("allow: []", False)])
+def test_summary_restates_only_a_preset_that_is_still_in_force(sandbox, home, reloaded, is_offered):
+    policy = home.write("p.yaml", "use: huggingface")
+    command = sandbox(policy=policy).spawn("sh", "-c", f"{CREATE}; echo asked >&2; read line",
+                                           stdin=subprocess.PIPE, env={"HF_TOKEN": KEY})
+    command.wait_for_log("asked")
+
+    policy.write_text(reloaded)
+    home.run("reload")
+    command.stdin.close()
+    command.wait(TIMEOUT)
+
+    command.wait_for_log("to allow it")
+    assert ("git-upload-pack" in command.log) == is_offered
 
 
 def test_long_summary_is_cut_short(sandbox):
