@@ -218,27 +218,33 @@ static bool is_exposed(const struct view *view, const char *path)
     return false;
 }
 
-/* Call last: a file that other layers keep out of sight needs neither a cover nor a warning. */
-static void guard_client_files(struct view *view, const struct plan *plan, enum plan_kind kind)
+/* Call last, since a file that other layers keep out of sight needs no warning. */
+static bool guard_client_files(struct view *view, const struct plan *plan, enum plan_kind kind,
+                               struct error *err)
 {
     struct plan_item item;
 
     for (size_t at = 0; plan_next(plan, kind, &at, &item);) {
         const char *path = canonical(view, item.text);
 
-        if (!path || is_out_of_sight(view, path))
-            continue;
-        if (kind == PLAN_CLIENT_SETTINGS || is_exposed(view, path)) {
+        if (!path)
+            return fail_errno(err, "cannot protect %s from the sandbox", item.text);
+
+        bool exposed = is_exposed(view, path), hides = kind == PLAN_CLIENT_KEY && !exposed;
+        bool in_sight = !is_out_of_sight(view, path);
+
+        if (hides)
+            add_layer(view, LAYER_HIDDEN, path, absolute(view, item.text));
+        if (in_sight && hides)
+            say_warning("%s holds a real key, so it is hidden, but the command can read it if it "
+                        "is replaced meanwhile; take the key out",
+                        item.text);
+        else if (in_sight)
             say_warning("%s holds a real key, which the command can read; take it out, or %s the "
                         "file",
-                        item.text, is_exposed(view, path) ? "do not expose" : "--hide");
-            continue;
-        }
-        add_layer(view, LAYER_HIDDEN, path, absolute(view, item.text));
-        say_warning("%s holds a real key, so it is hidden, but the command can read it if it is "
-                    "replaced meanwhile; take the key out",
-                    item.text);
+                        item.text, exposed ? "do not expose" : "--hide");
     }
+    return true;
 }
 
 static bool check_kept(const struct view *view, const struct layer *kept, struct error *err)
@@ -405,8 +411,9 @@ static bool collect(struct view *view, const struct plan *plan, struct span host
     for (size_t i = 0; i < view->count; i++)
         if (view->layers[i].kind == LAYER_STATE)
             guard_against_rotation(view, view->layers[i].given);
-    guard_client_files(view, plan, PLAN_CLIENT_KEY);
-    guard_client_files(view, plan, PLAN_CLIENT_SETTINGS);
+    if (!guard_client_files(view, plan, PLAN_CLIENT_KEY, err) ||
+        !guard_client_files(view, plan, PLAN_CLIENT_SETTINGS, err))
+        return false;
     return view->count <= VIEW_MAX_LAYERS ||
            fail(err, "more than %d paths are hidden or exposed; name their directories instead",
                 VIEW_MAX_LAYERS);

@@ -112,6 +112,29 @@ def test_login_file_can_be_exposed(sandbox, home):
     assert "which the command can read; take it out, or do not expose" in result.stderr
 
 
+def test_link_to_a_login_file_stays_where_its_target_is_hidden(sandbox, home):
+    (home.root / ".netrc").symlink_to(home.write(home.root / "secrets/netrc", KEY))
+
+    sandbox(hide="~/secrets").sh("rm ~/.netrc", status=1)
+
+    assert (home.root / ".netrc").is_symlink()
+
+
+def test_login_file_that_cannot_be_hidden_runs_nothing(sandbox, home):
+    # Each link is short, but the path that they come to is longer than PATH_MAX.
+    deep, place = "/".join(["d" * 200] * 8), home.root
+    for link in "abc":
+        (place / deep).mkdir(parents=True)
+        (home.root / link).symlink_to(place / deep)
+        place = home.root / link
+    (place / "netrc").write_text(KEY)
+    (home.root / ".netrc").symlink_to(place / "netrc")
+
+    result = sandbox().sh("cat ~/.netrc", status=125)
+
+    assert "cannot protect" in result.stderr and result.stdout == ""
+
+
 def test_no_warning_for_a_key_that_is_out_of_sight(sandbox, home, in_tmp):
     for directory in in_tmp, home.root / "real":
         home.write(directory / ".npmrc", f"_authToken={KEY}\n")
