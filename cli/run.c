@@ -92,8 +92,7 @@ static bool read_policy(void *context, bool reloading, struct arena *arena,
     *source = run->policy_flags.source;
     if (reloading && !reread_policy(run, arena, source, err))
         return false;
-    if (!span_eq(source->text, run->policy_flags.source.text))
-        denials_forget_policy(&run->denials);
+    run->denials.policy_is_stale |= !span_eq(source->text, run->policy_flags.source.text);
     return true;
 }
 

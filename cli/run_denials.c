@@ -101,31 +101,27 @@ void denials_add(void *context, const struct entry_begin *begin, const struct en
     buffer_free(&key);
 }
 
-void denials_forget_policy(struct denials *denials)
-{
-    denials->policy = NULL;
-    for (size_t i = 0; i < denials->kind_count; i++)
-        denials->kinds[i]->displaced = (struct displaced){0};
-}
-
 void denials_free(struct denials *denials)
 {
     table_free(&denials->by_key);
     arena_free(&denials->arena);
 }
 
-static void write_displaced(const struct displaced *displaced, struct buffer *out)
+static void write_displaced(const struct displaced *displaced, bool is_stale, struct buffer *out)
 {
     if (!displaced->credential)
         return;
-    buffer_printf(out, "\n    that replaces `use: %s` on this host; to keep what it allows, add",
-                  displaced->credential->name);
+    buffer_printf(out, "\n    that replaces `use: %s` on this host", displaced->credential->name);
+    if (is_stale)
+        return;
+    buffer_add_string(out, "; to keep what it allows, add");
     for (size_t i = 0; i < displaced->count; i++) {
         const struct restated *rule = &displaced->rules[i];
 
         if (rule->deny) {
             buffer_printf(out,
-                          "\n      in a policy file, both or neither of"
+                          "\n      in a policy file, both or neither of these (the `deny` "
+                          "overrides every `allow`)"
                           "\n        allow: [%s]\n        deny: [%s]",
                           rule->allow, rule->deny);
         } else {
@@ -146,7 +142,7 @@ static void write_preset(const struct denial *denial, struct buffer *out)
                       preset->name);
 }
 
-static void summarise_one(const struct denial *denial, struct buffer *out)
+static void summarise_one(const struct denial *denial, bool is_stale, struct buffer *out)
 {
     buffer_printf(out, "  %s", denial->request.ptr);
     if (denial->count > 1)
@@ -157,7 +153,7 @@ static void summarise_one(const struct denial *denial, struct buffer *out)
     if (denial->hint.len) {
         buffer_add_string(out, "\n    to allow it: --allow ");
         text_shell(out, denial->hint);
-        write_displaced(&denial->displaced, out);
+        write_displaced(&denial->displaced, is_stale, out);
         write_preset(denial, out);
     }
     buffer_add_byte(out, '\n');
@@ -172,7 +168,7 @@ void denials_summarise(const struct denials *denials, const char *sandbox, struc
     buffer_printf(out, "%" PRIu64 " %s denied:\n", denials->total,
                   denials->total == 1 ? "request was" : "requests were");
     for (size_t i = 0; i < size_min(denials->kind_count, DENIALS_MAX_SHOWN); i++) {
-        summarise_one(denials->kinds[i], out);
+        summarise_one(denials->kinds[i], denials->policy_is_stale, out);
         unshown -= denials->kinds[i]->count;
     }
     if (unshown)

@@ -23,7 +23,8 @@ struct denial {
 
 /* The zero value is an empty list. */
 struct denials {
-    const struct policy *policy; /* the owner's, and optional */
+    const struct policy *policy; /* the owner's, and optional: as the run began with it */
+    bool policy_is_stale;        /* its `use` may allow more than is in force, so is not restated */
     uint64_t total;
     struct denial **kinds; /* in the order first seen */
     size_t kind_count;
@@ -33,9 +34,6 @@ struct denials {
 
 audit_denial_fn denials_add; /* its context is a `struct denials` */
 void denials_free(struct denials *denials);
-
-/* For when the policy changes: what its `use` allowed may be more than the new one does. */
-void denials_forget_policy(struct denials *denials);
 
 /* Lines for stderr; none if nothing was denied. */
 void denials_summarise(const struct denials *denials, const char *sandbox, struct buffer *out);

@@ -143,15 +143,16 @@ static void write_rule(struct buffer *out, const struct suggestion *item, struct
     buffer_printf(out, "%s\n", tail);
 }
 
-static void write_displaced(const struct denial *denial, struct buffer *out)
+static void write_displaced(const struct denial *denial, bool is_stale, struct buffer *out)
 {
     const struct displaced *displaced = &denial->displaced;
 
     if (!displaced->credential)
         return;
-    buffer_printf(out, "  # Rules that name %s replace what `use` allows on %s. To keep it all:\n",
-                  displaced->credential->name, denial->host.text);
-    for (size_t i = 0; i < displaced->count; i++) {
+    buffer_printf(out, "  # Rules that name %s replace what `use` allows on %s.%s\n",
+                  displaced->credential->name, denial->host.text,
+                  is_stale ? "" : " To keep it all:");
+    for (size_t i = 0; !is_stale && i < displaced->count; i++) {
         const struct restated *rule = &displaced->rules[i];
 
         /* A `deny` could override the suggestions above, so the choice is the reader's. */
@@ -177,7 +178,7 @@ static void write_policy(const struct suggestions *all, const struct denials *de
             write_rule(out, item, item->paths[k], "");
     }
     for (size_t i = 0; all->count && i < denials->kind_count; i++)
-        write_displaced(denials->kinds[i], out);
+        write_displaced(denials->kinds[i], denials->policy_is_stale, out);
     if (all->left_out)
         buffer_printf(out, "# %llu more denials did not fit: see `keysluice audit --denied`.\n",
                       (unsigned long long)all->left_out);

@@ -12,6 +12,7 @@ struct linter {
     const struct rule *rule;
     const struct host_pattern *host;
     const struct rule *denier, *wider, *lost_fetch, *keyed;
+    uint64_t replaced; /* credentials whose `use` gives way to own rules on this host */
 };
 
 PRINTF_LIKE(2, 3) static void warn(const struct linter *linter, const char *format, ...)
@@ -105,19 +106,20 @@ static bool takes_fetch_from(const struct rule *rule, const struct rule *other)
            (other->yields_to & credential_bit(rule->credential));
 }
 
-/* A preset only reads, and still adds its key to what both allow. */
-static bool goes_beyond(const struct terms *terms, const struct terms *preset)
-{
-    return terms->dialect == preset->dialect &&
-           (terms->push_count || (preset->operations &&
-                                  (!terms->operations || terms->operations & ~preset->operations)));
-}
-
 static bool lacks_key_of(const struct rule *rule, const struct rule *other)
 {
     return !rule->denies && rule->terms && !rule->credential && !rule->allows_foreign &&
            other->from_use && other->credential && other->terms &&
-           goes_beyond(rule->terms, other->terms);
+           other->terms->dialect == rule->terms->dialect;
+}
+
+/* A preset only reads. Until it is replaced, it adds its key to what both allow. */
+static bool preset_supplies_key(const struct linter *linter)
+{
+    const struct terms *own = linter->rule->terms, *preset = linter->keyed->terms;
+
+    return !(linter->keyed->yields_to & linter->replaced) && !own->push_count &&
+           (!preset->operations || (own->operations && !(own->operations & ~preset->operations)));
 }
 
 static void compare(void *context, const struct rule *other, const struct host_pattern *host)
@@ -129,6 +131,8 @@ static void compare(void *context, const struct rule *other, const struct host_p
         linter->lost_fetch = other;
     if (lacks_key_of(rule, other))
         linter->keyed = other;
+    if (other->credential && !other->from_use && !other->asks)
+        linter->replaced |= credential_bit(other->credential);
     if (other == rule || other->asks || other->programs.count ||
         (other->yields_to & linter->policy->named) || !covers_ports(linter, other, host))
         return;
@@ -145,12 +149,13 @@ static void compare(void *context, const struct rule *other, const struct host_p
 static void check_shadows(struct linter *linter)
 {
     linter->denier = linter->wider = linter->lost_fetch = linter->keyed = NULL;
+    linter->replaced = 0;
     index_visit_containing(&linter->policy->index, linter->host, compare, linter);
     if (linter->lost_fetch)
         warn(linter,
              "this rule takes the place of %s on %s, and lets git fetch nothing; add `fetch`",
              linter->lost_fetch->name, linter->host->text);
-    if (linter->keyed)
+    if (linter->keyed && !preset_supplies_key(linter))
         warn(linter,
              "this rule does not get the key of %s on %s; add `credential: %s`, which "
              "replaces the `use` there",

@@ -161,6 +161,8 @@ def test_check_warns_of_a_push_rule_that_ends_the_presets_fetching(home, fetch, 
 @pytest.mark.parametrize("terms, is_warned", [
     ("host: github.com, git: {push: acme/app}", True),
     ("host: github.com, git: {fetch: acme/app}", False),
+    ("host: github.com, git: {fetch: a/b}}, {host: github.com, credential: github", True),
+    ("host: github.com, git: {fetch: a/b}}, {host: api.github.com, credential: github", False),
     ("host: api.github.com, paths: /graphql, graphql: {operations: mutation}", True),
     ("host: api.github.com, paths: /graphql, graphql: {fields: viewer}", True),
     ("host: api.github.com, paths: /graphql, graphql: {operations: query}", False),

@@ -339,7 +339,7 @@ def test_summary_restates_only_a_preset_that_is_still_in_force(sandbox, home, re
     command.stdin.close()
     command.wait(TIMEOUT)
 
-    command.wait_for_log("to allow it")
+    command.wait_for_log("that replaces `use: huggingface`")
     assert ("git-upload-pack" in command.log) == is_offered
 
 
