@@ -115,6 +115,8 @@ static void keep_if_valid(struct importer *im, struct drafts rules, struct draft
         draft.problem = arena_format(&im->arena, "%s", err.message);
     } else if (err.kind != ERROR_NONE) {
         draft.query = draft.content = NULL;
+        if (!draft_loads(im, &draft, &(struct error){0}))
+            draft.methods = draft.programs = (struct texts){0};
         import_note(im, draft.place, "stricter: all of %s is denied: %s",
                     draft_describe(im, &draft), err.message);
     }

@@ -248,6 +248,16 @@ def test_opensandbox(home):
     assert "stricter: denying **.a.test" in result.stderr
 
 
+@pytest.mark.parametrize("method", ["-", "Y" * 200])
+def test_denial_of_a_method_that_no_rule_can_name_denies_them_all(home, method):
+    result = convert(home, {"allow_internet_access": False, "allow_out": ["b.test"], "rules": [
+        {"match": {"host": "a.test", "method": [method]}, "action": {"allow": False}},
+        {"match": {"host": "a.test"}, "action": {"allow": True}}]})
+
+    decides(home, result, {"GET https://a.test/": STRICTER, "GET https://b.test/": "allow"})
+    assert "stricter: all of a.test is denied" in result.stderr
+
+
 def test_first_match_is_never_widened(home):
     chance = random.Random(4)
     hosts = ["a.test", "x.a.test", "y.x.a.test", "b.test"]
