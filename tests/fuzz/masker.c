@@ -219,6 +219,24 @@ static size_t read_grpc(struct span bytes, const struct codings *codings, struct
     }
 }
 
+/* Whether a secret ran into the flags or the length of a message, which then cannot be read. */
+static bool has_starred_prefix(struct span sent, struct span got)
+{
+    struct wire_reader before = {.rest = sent}, after = {.rest = got};
+
+    while (!before.failed && !after.failed) {
+        struct span prefix = span_take(before.rest, 5), masked = span_take(after.rest, 5);
+
+        if (!span_eq(prefix, masked) && differs_only_by_stars(prefix, masked))
+            return true;
+        wire_get_u8(&before);
+        wire_get_raw(&before, wire_get_big(&before, 4));
+        wire_get_u8(&after);
+        wire_get_raw(&after, wire_get_big(&after, 4));
+    }
+    return false;
+}
+
 static void fuzz_grpc(struct span body, uint8_t seed, const struct codings *codings)
 {
     struct buffer sent = {0}, got = {0};
@@ -227,9 +245,13 @@ static void fuzz_grpc(struct span body, uint8_t seed, const struct codings *codi
 
     run_init(&run, NULL);
     pour(&run, sieve_for_grpc(&run.quarry, &run.sink, codings->list[0]), body, seed);
-    expect(read_grpc(buffer_span(&run.out), codings, &got) == count || run.failed);
-    expect(!contains(buffer_span(&got), SPAN(KEY_TEXT)));
-    expect(run.failed || differs_only_by_stars(buffer_span(&sent), buffer_span(&got)));
+
+    struct span out = buffer_span(&run.out);
+    bool is_broken = run.failed || (run.quarry.hits > 0 && has_starred_prefix(body, out));
+
+    expect(read_grpc(out, codings, &got) == count || is_broken);
+    expect(!contains(out, SPAN(KEY_TEXT)) && !contains(buffer_span(&got), SPAN(KEY_TEXT)));
+    expect(is_broken || differs_only_by_stars(buffer_span(&sent), buffer_span(&got)));
     buffer_free(&run.out);
     buffer_free(&sent);
     buffer_free(&got);
