@@ -171,6 +171,8 @@ void detail_act(struct line *line, const struct request *request, const struct d
         return;
     if (decision->act->kind == ACT_PUSH)
         put(line, " A rule allows every branch unless its `push` has `refs`.");
+    if (count_acts(request) > 1)
+        put(line, " The request holds more, which may need rules too.");
     if (decision->displaces)
         put_displacement(line, decision->about);
 }
