@@ -31,7 +31,8 @@ static bool is_unsafe(uint32_t point)
 {
     return point < 0x20 || (point >= 0x7f && point <= 0x9f) || point == 0x61c ||
            (point >= 0x200b && point <= 0x200f) || (point >= 0x2028 && point <= 0x202e) ||
-           (point >= 0x2060 && point <= 0x2069) || point == 0xfeff;
+           (point >= 0x2060 && point <= 0x2069) || point == 0xfeff || point == 0xfffe ||
+           point == 0xffff; /* which YAML forbids, even in a comment */
 }
 
 void text_escape(struct buffer *out, struct span text)

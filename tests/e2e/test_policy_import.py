@@ -258,6 +258,14 @@ def test_denial_of_a_method_that_no_rule_can_name_denies_them_all(home, method):
     assert "stricter: all of a.test is denied" in result.stderr
 
 
+def test_characters_that_yaml_forbids_are_escaped(home):
+    result = convert(home, r"""{"allow_out": ["a.test"], "\uffff": 1, "rules": [
+        {"name": "\ufffe", "match": {"host": "b.test"}, "action": {"allow": false}}]}""")
+
+    decides(home, result, {"GET https://a.test/": "allow", "GET https://b.test/": "deny"})
+    assert r"`\xef\xbf\xbf` is not imported" in result.stderr
+
+
 def test_first_match_is_never_widened(home):
     chance = random.Random(4)
     hosts = ["a.test", "x.a.test", "y.x.a.test", "b.test"]
