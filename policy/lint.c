@@ -131,8 +131,7 @@ static void compare(void *context, const struct rule *other, const struct host_p
         linter->lost_fetch = other;
     if (lacks_key_of(rule, other))
         linter->keyed = other;
-    if (other->credential && !other->from_use && !other->asks)
-        linter->replaced |= credential_bit(other->credential);
+    linter->replaced |= rule_replaces(other);
     if (other == rule || other->asks || other->programs.count ||
         (other->yields_to & linter->policy->named) || !covers_ports(linter, other, host))
         return;

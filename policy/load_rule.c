@@ -198,8 +198,7 @@ static bool read_credential(struct loader *loader, struct rule *rule, const stru
         if (method_echoes(rule->methods.items[i]))
             return yaml_fail(node, loader->err, "%s would echo the key; remove it from `methods`",
                              rule->methods.items[i].ptr);
-    if (!rule->asks)
-        loader->policy->named |= credential_bit(rule->credential);
+    loader->policy->named |= rule_replaces(rule);
     return true;
 }
 

@@ -70,6 +70,13 @@ static inline uint64_t credential_bit(const struct credential *credential)
     return UINT64_C(1) << credential->index;
 }
 
+/* The bit of the credential whose `use` gives way to this rule on its hosts, or 0. */
+static inline uint64_t rule_replaces(const struct rule *rule)
+{
+    return rule->credential && !rule->from_use && !rule->asks ? credential_bit(rule->credential)
+                                                              : 0;
+}
+
 static inline bool rule_is_relay(const struct rule *rule)
 {
     return rule->protocol == REACH_TLS || rule->protocol == REACH_TCP;

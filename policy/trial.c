@@ -162,8 +162,7 @@ static void note_own_credential(void *context, const struct rule *rule,
                                 const struct host_pattern *host)
 {
     (void)host;
-    if (rule->credential && !rule->from_use && !rule->asks)
-        *(uint64_t *)context |= credential_bit(rule->credential);
+    *(uint64_t *)context |= rule_replaces(rule);
 }
 
 struct trial trial_open(const struct policy *policy, const struct request *request)
