@@ -158,17 +158,17 @@ def test_check_warns_of_a_push_rule_that_ends_the_presets_fetching(home, fetch, 
     assert said.count("takes the place of use:github on github.com") == warnings
 
 
-@pytest.mark.parametrize("terms, is_warned", [
-    ("host: github.com, git: {push: acme/app}", True),
-    ("host: github.com, git: {fetch: acme/app}", False),
-    ("host: github.com, git: {fetch: a/b}}, {host: github.com, credential: github", True),
-    ("host: github.com, git: {fetch: a/b}}, {host: api.github.com, credential: github", False),
-    ("host: api.github.com, paths: /graphql, graphql: {operations: mutation}", True),
-    ("host: api.github.com, paths: /graphql, graphql: {fields: viewer}", True),
-    ("host: api.github.com, paths: /graphql, graphql: {operations: query}", False),
+@pytest.mark.parametrize("rules, is_warned", [
+    ("{host: github.com, git: {push: acme/app}}", True),
+    ("{host: github.com, git: {fetch: acme/app}}", False),
+    ("{host: github.com, git: {fetch: a/b}}, {host: github.com, credential: github}", True),
+    ("{host: github.com, git: {fetch: a/b}}, {host: api.github.com, credential: github}", False),
+    ("{host: api.github.com, paths: /graphql, graphql: {operations: mutation}}", True),
+    ("{host: api.github.com, paths: /graphql, graphql: {fields: viewer}}", True),
+    ("{host: api.github.com, paths: /graphql, graphql: {operations: query}}", False),
 ])
-def test_check_warns_of_a_rule_that_goes_beyond_a_preset_without_its_key(home, terms, is_warned):
-    home.write("p.yaml", f"use: github\nallow: [{{{terms}}}]")
+def test_check_warns_of_a_rule_that_goes_beyond_a_preset_without_its_key(home, rules, is_warned):
+    home.write("p.yaml", f"use: github\nallow: [{rules}]")
 
     said = home.run("policy", "check", "p.yaml").stdout
 

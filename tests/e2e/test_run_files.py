@@ -97,7 +97,7 @@ def test_clients_files_that_hold_a_known_key_are_hidden_or_warned_of(sandbox, ho
 
     assert result.stdout == "machine other password unknown\n"
     assert ".git-credentials holds a real key, so it is hidden, but" in result.stderr
-    assert ".npmrc holds a real key, which the command can read" in result.stderr
+    assert f"{home.root}/.npmrc holds a real key, which the command can read" in result.stderr
     assert KEY not in result.stderr and ".netrc" not in result.stderr
     hidden = sandbox(hide=["~/.npmrc", "~/.git-credentials"])
     assert hidden.sh("cat ~/.npmrc ~/.git-credentials >&2").stderr == ""
